@@ -1,0 +1,51 @@
+// The shared vector maths, exposed so that tests can check it and benchmarks can find a core's
+// matrix-product rate and the memory bandwidth.
+#include <vector>
+
+#include "cpu/gemm.h"
+#include "cpu/random.h"
+#include "runtime/threads.h"
+
+namespace maskedncm::MASKEDNCM_ISA {
+namespace {
+
+template <class T>
+void probe_gemm(In<T> a, In<T> b, Out<T> c, int64_t m, int64_t n, int64_t k, int64_t repeats) {
+  require(a.size == elements({m, k}) && b.size == elements({k, n}) && c.size == elements({m, n}),
+          "the shapes disagree");
+  for (int64_t i = 0; i < repeats; ++i) gemm(m, n, k, row_major(a.data, k), b.data, n, c.data, n);
+}
+
+template <class T>
+void probe_exp(In<T> x, Out<T> y) {
+  require(x.size == y.size, "the shapes disagree");
+  for (int64_t i = 0; i < x.size; i += kLanes<T>) {
+    store_first(&y[i], vector_exp(load_first(&x[i], x.size - i)), x.size - i);
+  }
+}
+
+void probe_uniforms(int64_t seed, int64_t stream, Out<float> out) {
+  const RandomStream random(seed, stream);
+  for (int64_t i = 0; i < out.size; i += kLanes<float>) {
+    store_first(&out[i], random.consecutive_uniforms(std::uint32_t(i)), out.size - i);
+  }
+}
+
+// Reads every whole vector once, and returns the largest byte seen.
+int64_t probe_read(In<std::uint8_t> bytes) {
+  std::vector<std::uint8_t> largest(thread_count());
+  parallel_for(bytes.size / kVectorBytes, 4096, [&](int64_t begin, int64_t end, int worker) {
+    Vec<std::uint8_t> seen{};
+    for (int64_t i = begin; i < end; ++i) seen = max(seen, load(&bytes[i * kVectorBytes]));
+    largest[worker] = lane_max(seen);
+  });
+  return *std::max_element(largest.begin(), largest.end());
+}
+
+}  // namespace
+
+MASKEDNCM_EXPORT(kernel<probe_gemm<float>>("probe_gemm"), kernel<probe_gemm<double>>("probe_gemm"),
+                 kernel<probe_exp<float>>("probe_exp"), kernel<probe_exp<double>>("probe_exp"),
+                 kernel<probe_uniforms>("probe_uniforms"), kernel<probe_read>("probe_read"))
+
+}  // namespace maskedncm::MASKEDNCM_ISA

@@ -1,0 +1,125 @@
+#include "runtime/threads.h"
+
+#include <exception>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#ifdef _OPENMP
+#include <dlfcn.h>
+#include <omp.h>
+#include <pthread.h>
+#endif
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace maskedncm {
+namespace {
+
+thread_local int current_threads = 1;
+
+#if defined(__x86_64__)
+constexpr std::uint64_t kFlushDenormals = 0x8040;
+std::uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(std::uint64_t mode) { _mm_setcsr(unsigned(mode)); }
+#elif defined(__aarch64__)
+constexpr std::uint64_t kFlushDenormals = 1 << 24;
+std::uint64_t float_mode() {
+  std::uint64_t mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+constexpr std::uint64_t kFlushDenormals = 0;
+std::uint64_t float_mode() { return 0; }
+void set_float_mode(std::uint64_t) {}
+#endif
+
+#ifdef _OPENMP
+bool pool_was_lost = false;
+
+// A child inherits OpenMP's record of its pool but not the threads, and would wait for them for
+// ever. Ending the pool before the fork lets both processes start a new one, for torch as well.
+int (*end_pool)(int) = nullptr;
+thread_local bool pool_was_ended = false;
+void before_fork() { pool_was_ended = end_pool && end_pool(/*omp_pause_soft*/ 1) == 0; }
+void in_child() { pool_was_lost |= !pool_was_ended; }
+#endif
+
+}  // namespace
+
+KernelScope::KernelScope(int threads) : outer_threads_(current_threads), outer_mode_(float_mode()) {
+  current_threads = std::max(threads, 1);
+  set_float_mode(outer_mode_ | kFlushDenormals);
+}
+
+KernelScope::~KernelScope() {
+  current_threads = outer_threads_;
+  set_float_mode(outer_mode_);
+}
+
+int thread_count() { return current_threads; }
+
+int default_thread_count() {
+#ifdef _OPENMP
+  return omp_get_max_threads();
+#else
+  return std::max(1, int(std::thread::hardware_concurrency()));
+#endif
+}
+
+void prepare_for_forks() {
+#ifdef _OPENMP
+  // Looked up beside the runtime in use, since older ones lack the function.
+  Dl_info runtime;
+  if (dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &runtime)) {
+    if (void* library = dlopen(runtime.dli_fname, RTLD_LAZY | RTLD_NOLOAD)) {
+      end_pool = reinterpret_cast<int (*)(int)>(dlsym(library, "omp_pause_resource_all"));
+    }
+  }
+  pthread_atfork(before_fork, nullptr, in_child);
+#endif
+}
+
+void run_workers(int workers, void (*work)(const void*, int), const void* context) {
+  std::vector<std::exception_ptr> errors(workers);
+  const auto run = [&](int worker) {
+    KernelScope scope(1);
+    try {
+      work(context, worker);
+    } catch (...) {
+      errors[worker] = std::current_exception();
+    }
+  };
+#ifdef _OPENMP
+  if (pool_was_lost) {
+    for (int worker = 0; worker < workers; ++worker) run(worker);
+  } else {
+    // A new thread copies its creator's floating-point mode, and torch goes on using this pool.
+    const std::uint64_t mode = float_mode();
+    set_float_mode(mode & ~kFlushDenormals);
+#pragma omp parallel for schedule(static, 1) num_threads(current_threads)
+    for (int worker = 0; worker < workers; ++worker) run(worker);
+    set_float_mode(mode);
+  }
+#else
+  std::vector<std::thread> team;
+  team.reserve(workers);
+  for (int worker = 1; worker < workers; ++worker) {
+    try {
+      team.emplace_back(run, worker);
+    } catch (const std::system_error&) {
+      run(worker);
+    }
+  }
+  run(0);
+  for (std::thread& thread : team) thread.join();
+#endif
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace maskedncm

@@ -1,0 +1,17 @@
+"""Bounds on interventions over an equivalence class, and discovery with hidden confounders."""
+
+from typing import TYPE_CHECKING
+
+from ._core.lazy import export_lazily
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from . import models as models
+    from . import ops as ops
+    from . import reference as reference
+    from ._core.errors import BackendError as BackendError
+    from ._core.errors import InputError as InputError
+    from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
+
+__all__, __getattr__, __dir__ = export_lazily(__name__)

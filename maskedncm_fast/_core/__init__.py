@@ -1,0 +1,1 @@
+"""Errors, the choice of backend, progress and results: what every layer shares."""

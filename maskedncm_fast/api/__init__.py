@@ -1,0 +1,1 @@
+"""The top-level calls, which join the jobs."""

@@ -1,0 +1,1 @@
+"""Bounding a query over an equivalence class."""

@@ -1,0 +1,5 @@
+"""The `maskedncm` command."""
+
+from .main import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Queries, variable elimination and sampling."""

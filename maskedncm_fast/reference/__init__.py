@@ -1,0 +1,10 @@
+"""The plain definition of each kernel, which the native code is tested against."""
+
+from typing import TYPE_CHECKING
+
+from .._core.lazy import export_lazily
+
+if TYPE_CHECKING:
+    pass
+
+__all__, __getattr__, __dir__ = export_lazily(__name__)

@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from maskedncm_fast import _native
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_native.instruction_sets() or [None])
+def isa(request, monkeypatch):
+    """Runs a test once on each instruction set that this processor has."""
+    if request.param is None:
+        pytest.skip(_native.obstacle())
+    monkeypatch.setenv("MASKEDNCM_ISA", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("MASKEDNCM_DATA")
+    if not folder:
+        pytest.skip("set MASKEDNCM_DATA to the folder of public networks and data")
+    return Path(folder)
