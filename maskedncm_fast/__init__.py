@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from . import ops as ops
     from . import reference as reference
     from ._core.errors import BackendError as BackendError
+    from ._core.errors import CyclicGraphError as CyclicGraphError
+    from ._core.errors import DataError as DataError
+    from ._core.errors import GraphError as GraphError
     from ._core.errors import InputError as InputError
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
+    from ._core.errors import QueryError as QueryError
+    from .graphs.graph import Graph as Graph
 
 __all__, __getattr__, __dir__ = export_lazily(__name__)

@@ -1,0 +1,173 @@
+"""The graph that users give and get."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+
+from .._core.errors import CyclicGraphError, GraphError, suggestion
+from .pdag import Pdag
+
+Edge = tuple[str, str]
+MARKS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Graph:
+    """A mixed graph without directed cycles. Names are text; anything else is turned into text.
+
+    As a class of DAGs it means every DAG with its skeleton, its arrows, and no unshielded collider
+    beyond those drawn. A bidirected edge is a hidden common cause, and may lie beside an arrow.
+    """
+
+    nodes: tuple[str, ...]
+    directed: tuple[Edge, ...]
+    undirected: tuple[Edge, ...]
+    bidirected: tuple[Edge, ...]
+
+    def __init__(
+        self,
+        nodes: Iterable[Any],
+        directed: Iterable[Any] = (),
+        undirected: Iterable[Any] = (),
+        bidirected: Iterable[Any] = (),
+    ) -> None:
+        known = _distinct_names(nodes)
+        object.__setattr__(self, "nodes", tuple(known))
+        for kind, edges in zip(MARKS, (directed, undirected, bidirected), strict=True):
+            object.__setattr__(self, kind, _checked_edges(kind, edges, known))
+        _refuse_conflicts(self.directed, self.undirected)
+
+    def cpdag(self) -> Graph:
+        """The equivalence class of a DAG, or the one that all this graph's members share."""
+        return self._with(self._as_class().extension().equivalence_class())
+
+    def closure(self) -> Graph:
+        """The same class, with every arrow that all its members share drawn (Meek's rules)."""
+        return self._with(self._as_class())
+
+    def member(self) -> nx.DiGraph:
+        """One DAG of the class."""
+        return self._with(self._as_class().extension()).to_networkx()
+
+    def has_member(self, dag: Graph | nx.DiGraph) -> bool:
+        """Whether `dag` belongs to the class."""
+        own = self._as_class()
+        if isinstance(dag, Graph):
+            if dag.undirected or dag.bidirected:
+                return False
+            dag = dag.to_networkx()
+        if sorted(map(str, dag.nodes)) != list(own.names) or not nx.is_directed_acyclic_graph(dag):
+            return False
+        return own.has_member(Pdag(own.names, ((str(a), str(b)) for a, b in dag.edges)))
+
+    def parent_sets(self, targets: Iterable[str]) -> list[dict[str, tuple[str, ...]]]:
+        """Each joint choice of parents that `targets` have in some member of the class."""
+        own = self._as_class()
+        chosen = [own.index_of(name) for name in _distinct_names(targets)]
+        return [
+            {own.names[t]: own.names_of(oriented.parents[t]) for t in chosen}
+            for oriented in own.orientations_at(chosen)
+        ]
+
+    def to_networkx(self) -> nx.DiGraph:
+        """A DiGraph in which each undirected edge is a pair of opposite arcs."""
+        self._refuse_bidirected("a DiGraph cannot hold one. Read `.bidirected` instead")
+        digraph = nx.DiGraph()
+        digraph.add_nodes_from(self.nodes)
+        digraph.add_edges_from([*self.directed, *self.undirected])
+        digraph.add_edges_from((b, a) for a, b in self.undirected)
+        return digraph
+
+    def to_dict(self) -> dict[str, Any]:
+        edges = {kind: [list(edge) for edge in getattr(self, kind)] for kind in MARKS}
+        return {"nodes": list(self.nodes), **edges}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{len(getattr(self, kind))} {kind}" for kind in MARKS)
+        return f"<Graph of {len(self.nodes)} nodes: {counts}>"
+
+    def __str__(self) -> str:
+        edges = [f"{a} {mark} {b}" for kind, mark in MARKS.items() for a, b in getattr(self, kind)]
+        return "\n  ".join([repr(self)[1:-1], *edges])
+
+    def _identity(self) -> tuple[Any, ...]:
+        return frozenset(self.nodes), self.directed, self.undirected, self.bidirected
+
+    def _as_class(self) -> Pdag:
+        """The class on numbered nodes, checked to have a member and closed under Meek's rules."""
+        self._refuse_bidirected(
+            "a class of DAGs has no hidden causes. Add the cause as a measured variable, or "
+            "remove the edge if you can assume it away"
+        )
+        # Numbering by name keeps every result independent of the order of nodes and columns.
+        pdag = Pdag(sorted(self.nodes), self.directed, self.undirected)
+        pdag.extension()
+        pdag.close()
+        return pdag
+
+    def _with(self, pdag: Pdag) -> Graph:
+        return Graph(self.nodes, pdag.named_arcs(), pdag.named_undirected())
+
+    def _refuse_bidirected(self, reason: str) -> None:
+        if self.bidirected:
+            a, b = self.bidirected[0]
+            raise GraphError(f"The graph has the bidirected edge {a} <-> {b}, and {reason}.")
+
+
+def _distinct_names(nodes: Iterable[Any]) -> dict[str, None]:
+    if isinstance(nodes, str) or not isinstance(nodes, Iterable):
+        raise GraphError(f"Nodes are given as a list of names, not as {nodes!r}.")
+    names: dict[str, None] = {}
+    for name in map(str, nodes):
+        if name in names:
+            raise GraphError(f"The node {name!r} is listed twice. Give each node its own name.")
+        names[name] = None
+    return names
+
+
+def _checked_edges(kind: str, edges: Iterable[Any], known: dict[str, None]) -> tuple[Edge, ...]:
+    if not isinstance(edges, Iterable):
+        raise GraphError(f"`{kind}` is a list of pairs of names, not {edges!r}.")
+    checked = set()
+    for edge in edges:
+        ends = [] if isinstance(edge, str) or not isinstance(edge, Iterable) else list(edge)
+        if len(ends) != 2:
+            raise GraphError(f"`{kind}` holds {edge!r}. Give each edge as a pair, like ('a', 'b').")
+        a, b = map(str, ends)
+        for name in (a, b):
+            if name not in known:
+                raise GraphError(
+                    f"The edge {a} {MARKS[kind]} {b} names {name!r}, which is not among the "
+                    f"nodes. {suggestion(name, known)}"
+                )
+        if a == b:
+            error = CyclicGraphError if kind == "directed" else GraphError
+            raise error(f"The edge {a} {MARKS[kind]} {b} is a cycle of one node. Remove it.")
+        checked.add((a, b) if kind == "directed" or a < b else (b, a))
+    return tuple(sorted(checked))
+
+
+def _refuse_conflicts(directed: tuple[Edge, ...], undirected: tuple[Edge, ...]) -> None:
+    arcs = nx.DiGraph(directed)
+    if not nx.is_directed_acyclic_graph(arcs):
+        cycle = [edge[0] for edge in nx.find_cycle(arcs)]
+        raise CyclicGraphError(
+            f"The graph contains the cycle {' -> '.join([*cycle, cycle[0]])}, so its nodes cannot "
+            f"be evaluated in order. Remove one of those edges, or write {cycle[0]} -- {cycle[1]} "
+            "if its direction is unknown."
+        )
+    for a, b in undirected:
+        if arcs.has_edge(a, b) or arcs.has_edge(b, a):
+            raise GraphError(
+                f"The graph joins {a} and {b} by both an arrow and an undirected edge. Keep one."
+            )
