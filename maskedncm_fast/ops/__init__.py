@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from .._core.lazy import export_lazily
 
 if TYPE_CHECKING:
-    pass
+    from .acyclicity import acyclicity as acyclicity
 
 __all__, __getattr__, __dir__ = export_lazily(__name__)
