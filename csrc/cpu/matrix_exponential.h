@@ -28,6 +28,12 @@ constexpr int64_t stride_for(int64_t n) {
   return width * sizeof(T) % 512 == 0 ? width + 64 / int64_t(sizeof(T)) : width;
 }
 
+template <class T>
+double squarings_to_gain(double bits) {
+  constexpr double log2_factorial_11 = 25.25;
+  return std::max(0., std::ceil((bits - log2_factorial_11 + std::numeric_limits<T>::digits) / 10));
+}
+
 // After s squarings, a series of degree 10 misses a share k^11 / (11! 2^(10 s)) at most of the
 // walks of length k. Those that matter are a path, of up to n steps but not so long that it
 // underflows, and about `norm` further steps.
@@ -37,9 +43,25 @@ int squarings_for(int64_t n, double norm) {
   for (double weight = norm; path < n && weight > std::numeric_limits<T>::min();) {
     weight *= norm / double(++path);
   }
-  constexpr double log2_factorial_11 = 25.25;
-  const double bits = 11 * std::log2(path + norm) - log2_factorial_11;
-  return std::max(0, int(std::ceil((bits + std::numeric_limits<T>::digits) / 10)));
+  return int(squarings_to_gain<T>(11 * std::log2(path + norm)));
+}
+
+// The same share of all walks is e^norm norm^11 / (11! 2^(10 s)) at most. That asks for fewer
+// squarings where walks of one or two steps leave no entry faint. `square` is m m / `scale`.
+template <class T>
+double squarings_if_dense(int64_t n, int64_t stride, const T* m, const T* square, T scale,
+                          double norm) {
+  Vec<T> least = splat(std::numeric_limits<T>::max());
+  const int64_t last = n - kLanes<T>;
+  for (int64_t row = 0; row < n; ++row) {
+    for (int64_t column = 0; column < n; column += kLanes<T>) {
+      const int64_t i = row * stride + std::min(column, last);
+      const Vec<T> one = load(m + i), two = load(square + i) * (scale / 2);
+      least = min(least, max(one, -one) + max(two, -two));
+    }
+  }
+  const double faintest = -lane_max(-least);
+  return squarings_to_gain<T>(11 * std::log2(norm) + 1.443 * norm - std::log2(faintest));
 }
 
 // The smaller of the largest absolute row sum and column sum, or NaN.
@@ -111,7 +133,7 @@ bool exp_minus_identity(int64_t n, const T* m, int64_t m_stride, T* out, int64_t
   for (int64_t row = 0; row < n; ++row) std::copy_n(m + row * m_stride, n, sum + row * stride);
   const T norm = norm_of(sum, n, stride, x);
   if (!std::isfinite(norm)) return false;
-  const int squarings = squarings_for<T>(n, norm);
+  int squarings = squarings_for<T>(n, norm);
 
   // With x = m / 2^s, `sum` becomes 2^s (exp(x) - I) = m + (x / 2! + ... + x^9 / 10!) m. Carrying
   // the factor 2^s keeps the small entries of a badly scaled matrix from underflowing.
@@ -133,6 +155,15 @@ bool exp_minus_identity(int64_t n, const T* m, int64_t m_stride, T* out, int64_t
   scale_into_x(squarings);
   std::fill_n(x2, 2 * size, T(0));
   add_product(n, stride, blocks, x, x, x2);
+  if (n >= std::max(kLanes<T>, 16) && squarings < 16) {
+    const T scale = std::ldexp(T(1), 2 * squarings);
+    const double fewer = squarings_if_dense(n, stride, sum, x2, scale, norm);
+    if (norm > 0 && fewer < squarings) {
+      const T growth = std::ldexp(scale, -2 * int(fewer));
+      each_vector([=](int64_t i) { store(x2 + i, load(x2 + i) * growth); });
+      scale_into_x(squarings = int(fewer));
+    }
+  }
   add_product(n, stride, blocks, x2, x, x3);
   three_terms(p, 1. / 40320, 1. / 362880, 1. / 3628800);
   three_terms(q, 1. / 120, 1. / 720, 1. / 5040);
