@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 from .. import _native
 from .._core.backend import Backend, ChosenBackend, choose_backend
@@ -23,6 +24,7 @@ from .._native.operators import is_transformed
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOATS = (*_HALVES, torch.float32, torch.float64)
+_checked: set[tuple[str, torch.Size, torch.device]] = set()
 
 
 def check_tensors(**tensors: Any) -> None:
@@ -70,6 +72,23 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     if kind == "meta" or tensor.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
         return None
     return torch.get_autocast_dtype(kind)
+
+
+def should_check_values(name: str, tensor: Tensor) -> bool:
+    """Whether to read a tensor's values now, in order to validate them.
+
+    Traced code has none to read. On a GPU reading waits for the device, so only the first tensor
+    of each name and shape is checked. Where it is not, a bad value must give NaN.
+    """
+    if torch.compiler.is_compiling() or is_transformed() or tensor.is_meta or is_fake(tensor):
+        return False
+    if tensor.is_cpu:
+        return True
+    key = (name, tensor.shape, tensor.device)
+    if key in _checked or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return False
+    _checked.add(key)
+    return True
 
 
 def dispatch(

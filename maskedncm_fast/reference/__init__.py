@@ -6,5 +6,6 @@ from .._core.lazy import export_lazily
 
 if TYPE_CHECKING:
     from .acyclicity import acyclicity as acyclicity
+    from .masked_attention import masked_attention as masked_attention
 
 __all__, __getattr__, __dir__ = export_lazily(__name__)
