@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from ._core.errors import InputError as InputError
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
     from ._core.errors import QueryError as QueryError
+    from .graphs.convert import as_graph as as_graph
+    from .graphs.formats import read_graph as read_graph
+    from .graphs.formats import write_graph as write_graph
     from .graphs.graph import Graph as Graph
+    from .graphs.repair import repair_graph as repair_graph
 
 __all__, __getattr__, __dir__ = export_lazily(__name__)

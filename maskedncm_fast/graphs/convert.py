@@ -1,23 +1,76 @@
 """What a job's `graph` argument may be."""
 
+import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
-import networkx as nx
-
 from .._core.errors import GraphError
+from .draft import Draft, Names
+from .formats import read_draft, read_graph
+from .formats.recognise import dict_draft, parse_text
 from .graph import Graph
+from .matrix import matrix_draft
+from .objects import object_draft
+
+_GRAPH_TEXT = re.compile(r"\n|->|<-|\s--\s|\{.*\}\s*$|^\s*(graph\s*)?\[.*\]\s*$")
 
 
-def as_graph(graph: Any) -> Graph:
-    if isinstance(graph, Graph):
+def as_graph(
+    graph: Any,
+    *,
+    names: Names = None,
+    convention: str | None = None,
+    threshold: float | None = None,
+) -> Graph:
+    """Whatever `graph` is, as a Graph. The options are those of `read_graph`.
+
+    It may be a path, the text of a graph file, an adjacency matrix, the result of `discover`, or an
+    object from networkx, pgmpy, causal-learn, pyAgrum or DoWhy.
+    """
+    if isinstance(graph, Graph) and names is None:
         return graph
-    if isinstance(graph, nx.DiGraph):
-        arcs = list(graph.edges())
-        return Graph(
-            graph.nodes,
-            directed=[(a, b) for a, b in arcs if a == b or not graph.has_edge(b, a)],
-            undirected=[(a, b) for a, b in arcs if a != b and graph.has_edge(b, a)],
-        )
+    if _is_file(graph):
+        return read_graph(graph, names, convention, threshold=threshold)
+    return as_draft(graph, names, convention, threshold).graph()
+
+
+def as_draft(
+    graph: Any, names: Names = None, convention: str | None = None, threshold: float | None = None
+) -> Draft:
+    if _is_file(graph):
+        return read_draft(graph, names, convention, threshold)
+    if isinstance(graph, str):
+        return parse_text(graph, names, convention, threshold)
+    if isinstance(graph, Graph):
+        return Draft.of(graph).renamed(names)
+    if draft := object_draft(graph):
+        return draft.renamed(names)
+    if isinstance(getattr(graph, "graph", None), Graph):
+        return Draft.of(graph.graph).renamed(names)
+    if isinstance(graph, Mapping):
+        return dict_draft(graph).renamed(names)
+    if _is_list_of_arcs(graph):
+        draft = Draft()
+        for a, b in graph:
+            draft.add_edge(a, b)
+        return draft.merge_opposite_arcs().renamed(names)
+    if hasattr(graph, "shape") or isinstance(graph, list | tuple):
+        return matrix_draft(graph, names, convention, threshold)
     raise GraphError(
-        f"`graph` cannot be a {type(graph).__name__}. Give a Graph or a networkx.DiGraph."
+        f"`graph` cannot be a {type(graph).__name__}. Give a Graph, a file's path, an adjacency "
+        "matrix, or a graph from networkx, pgmpy, causal-learn, pyAgrum or DoWhy."
+    )
+
+
+def _is_file(graph: Any) -> bool:
+    if isinstance(graph, str):
+        return os.path.exists(graph) or not _GRAPH_TEXT.search(graph[:2000] + graph[2000:][-10:])
+    return isinstance(graph, os.PathLike) or callable(getattr(graph, "readline", None))
+
+
+def _is_list_of_arcs(graph: Any) -> bool:
+    return isinstance(graph, list | tuple) and all(
+        isinstance(arc, list | tuple) and len(arc) == 2 and all(isinstance(n, str) for n in arc)
+        for arc in graph
     )

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from .._core.errors import CyclicGraphError, GraphError, suggestion
+from .._core.errors import CyclicGraphError, GraphError, listing, suggestion
 from .pdag import Pdag
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from .._core.files import PathLike
+    from .draft import Names
+    from .repair import Repair
 
 Edge = tuple[str, str]
 MARKS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
@@ -21,12 +28,14 @@ class Graph:
 
     As a class of DAGs it means every DAG with its skeleton, its arrows, and no unshielded collider
     beyond those drawn. A bidirected edge is a hidden common cause, and may lie beside an arrow.
+    `latent` names the nodes that are declared to be unmeasured.
     """
 
     nodes: tuple[str, ...]
     directed: tuple[Edge, ...]
     undirected: tuple[Edge, ...]
     bidirected: tuple[Edge, ...]
+    latent: tuple[str, ...]
 
     def __init__(
         self,
@@ -34,12 +43,38 @@ class Graph:
         directed: Iterable[Any] = (),
         undirected: Iterable[Any] = (),
         bidirected: Iterable[Any] = (),
+        latent: Iterable[Any] = (),
     ) -> None:
         known = _distinct_names(nodes)
         object.__setattr__(self, "nodes", tuple(known))
         for kind, edges in zip(MARKS, (directed, undirected, bidirected), strict=True):
             object.__setattr__(self, kind, _checked_edges(kind, edges, known))
         _refuse_conflicts(self.directed, self.undirected)
+        object.__setattr__(self, "latent", tuple(sorted(_distinct_names(latent))))
+        if strangers := [name for name in self.latent if name not in known]:
+            raise GraphError(f"`latent` holds {listing(strangers)}, but the nodes do not.")
+
+    @classmethod
+    def from_matrix(
+        cls,
+        matrix: Any,
+        names: Names = None,
+        convention: str | None = None,
+        threshold: float | None = None,
+    ) -> Graph:
+        """The graph of an array, tensor or DataFrame. The options are those of `read_graph`.
+
+        Opposite entries are one undirected edge in a matrix of 0 and 1, and a cycle in any other.
+        """
+        from .matrix import matrix_draft
+
+        return matrix_draft(matrix, names, convention, threshold).graph()
+
+    def repair(self) -> Repair:
+        """A valid class with the same skeleton, and the changes that led to it."""
+        from .repair import repair_graph
+
+        return repair_graph(self)
 
     def cpdag(self) -> Graph:
         """The equivalence class of a DAG, or the one that all this graph's members share."""
@@ -80,11 +115,51 @@ class Graph:
         digraph.add_nodes_from(self.nodes)
         digraph.add_edges_from([*self.directed, *self.undirected])
         digraph.add_edges_from((b, a) for a, b in self.undirected)
+        nx.set_node_attributes(digraph, dict.fromkeys(self.latent, "no"), "observed")
         return digraph
+
+    def to_matrix(self, convention: str | None = None) -> np.ndarray:
+        """An adjacency matrix whose rows and columns follow `nodes`."""
+        from .matrix import to_matrix
+
+        return to_matrix(self, convention)
+
+    def to_pgmpy(self) -> Any:
+        """A pgmpy DAG, or a PDAG or an ADMG when the edges call for one."""
+        from .objects import to_pgmpy
+
+        return to_pgmpy(self)
+
+    def to_causal_learn(self) -> Any:
+        """A causal-learn GeneralGraph."""
+        from .objects import to_causal_learn
+
+        return to_causal_learn(self)
+
+    def to_pyagrum(self) -> Any:
+        """A pyAgrum DAG, or a MixedGraph when some edges are undirected. Ids follow `nodes`."""
+        from .objects import to_pyagrum
+
+        return to_pyagrum(self)
+
+    def to_text(self, format: str = "edges", *, convention: str | None = None) -> str:
+        """What `write` would put in a file."""
+        from .formats import graph_text
+
+        return graph_text(self, format, convention)
+
+    def write(
+        self, path: PathLike, *, format: str | None = None, convention: str | None = None
+    ) -> None:
+        """Write a file for another tool to read. See `write_graph`."""
+        from .formats import write_graph
+
+        write_graph(self, path, format=format, convention=convention)
 
     def to_dict(self) -> dict[str, Any]:
         edges = {kind: [list(edge) for edge in getattr(self, kind)] for kind in MARKS}
-        return {"nodes": list(self.nodes), **edges}
+        latent = {"latent": list(self.latent)} if self.latent else {}
+        return {"nodes": list(self.nodes), **edges, **latent}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Graph) and self._identity() == other._identity()
@@ -98,10 +173,10 @@ class Graph:
 
     def __str__(self) -> str:
         edges = [f"{a} {mark} {b}" for kind, mark in MARKS.items() for a, b in getattr(self, kind)]
-        return "\n  ".join([repr(self)[1:-1], *edges])
+        return "\n  ".join([repr(self)[1:-1], *edges, *(f"{n} [latent]" for n in self.latent)])
 
     def _identity(self) -> tuple[Any, ...]:
-        return frozenset(self.nodes), self.directed, self.undirected, self.bidirected
+        return frozenset(self.nodes), self.directed, self.undirected, self.bidirected, self.latent
 
     def _as_class(self) -> Pdag:
         """The class on numbered nodes, checked to have a member and closed under Meek's rules."""
@@ -109,6 +184,12 @@ class Graph:
             "a class of DAGs has no hidden causes. Add the cause as a measured variable, or "
             "remove the edge if you can assume it away"
         )
+        if self.latent:
+            raise GraphError(
+                f"The graph declares {listing(self.latent)} latent, and a class of DAGs has no "
+                "hidden variables: what rests on one cannot be estimated from the table. Measure "
+                "it, or remove it from the graph if you can assume it away."
+            )
         # Numbering by name keeps every result independent of the order of nodes and columns.
         pdag = Pdag(sorted(self.nodes), self.directed, self.undirected)
         pdag.extension()
@@ -164,7 +245,7 @@ def _refuse_conflicts(directed: tuple[Edge, ...], undirected: tuple[Edge, ...]) 
         raise CyclicGraphError(
             f"The graph contains the cycle {' -> '.join([*cycle, cycle[0]])}, so its nodes cannot "
             f"be evaluated in order. Remove one of those edges, or write {cycle[0]} -- {cycle[1]} "
-            "if its direction is unknown."
+            "if its direction is unknown. repair_graph (--repair) chooses for you."
         )
     for a, b in undirected:
         if arcs.has_edge(a, b) or arcs.has_edge(b, a):

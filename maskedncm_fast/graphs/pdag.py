@@ -122,12 +122,12 @@ class Pdag:
     def member_parents(self, within: Collection[int] | None = None) -> Parents:
         """One member, or its part `within` a set that holds its own possible ancestors."""
         left = set(range(len(self.names)) if within is None else within)
-        parents = self._peel_sinks(left)
+        parents = self.peel_sinks(left)
         if left:
             raise self._no_member(left)
         return parents
 
-    def _peel_sinks(self, left: set[int]) -> Parents:
+    def peel_sinks(self, left: set[int]) -> Parents:
         """Dor and Tarsi's algorithm. It empties `left` exactly when those nodes have a member."""
         waiting, queued = deque(sorted(left, reverse=True)), set(left)
         sinks = []
@@ -161,7 +161,7 @@ class Pdag:
         for node in sorted(stuck) if len(stuck) <= 1000 else ():
             if node in core:
                 rest = core - {node}
-                self._peel_sinks(rest)
+                self.peel_sinks(rest)
                 core = rest or core
         edges = [
             f"{self.names[a]} {'->' if b in self.children[a] else '--'} {self.names[b]}"
@@ -173,7 +173,8 @@ class Pdag:
         shown = ", ".join(edges[:12]) + (" and more" if len(edges) > 12 else "")
         return NoMemberError(
             f"No DAG extends the graph: every way to orient {shown} makes a cycle or a collider "
-            "that is not drawn. Add the missing chord, draw the collider, or remove an edge."
+            "that is not drawn. Add the missing chord, draw the collider or remove an edge, or let "
+            "Graph.repair() (--repair) choose and list the changes."
         )
 
     def colliders(self) -> set[tuple[int, int, int]]:

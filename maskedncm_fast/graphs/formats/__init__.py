@@ -1,0 +1,153 @@
+"""Graph files: reading them by their content, and writing them."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from ..._core import limits
+from ..._core.errors import GraphError, check_choice, listing
+from ..._core.files import (
+    PathLike,
+    check_encoding,
+    existing_path,
+    guess_encoding,
+    open_unpacked,
+    write_text,
+)
+from ..draft import Draft, Names
+from ..graph import Graph
+from . import arrows, bif, dagitty, dot, gml, grid, tetrad
+from .bif import Network
+from .recognise import parse_text, tidy
+
+__all__ = ["FORMATS", "Network", "graph_text", "read_graph", "read_network", "write_graph"]
+
+_WRITERS: dict[str, Callable[[Graph], str]] = {
+    "edges": arrows.write,
+    "tetrad": tetrad.write,
+    "dagitty": dagitty.write,
+    "dot": dot.write,
+    "gml": gml.write,
+}
+FORMATS = (*_WRITERS, "matrix")
+_BY_SUFFIX = {f".{name}": name for name in _WRITERS} | {
+    ".txt": "edges",
+    ".gv": "dot",
+    ".csv": "matrix",
+}
+
+
+def read_graph(
+    path: PathLike | IO[Any],
+    names: Names = None,
+    convention: str | None = None,
+    *,
+    threshold: float | None = None,
+    encoding: str | None = None,
+) -> Graph:
+    """Read a graph file, which may be compressed. Its content tells the format.
+
+    Args:
+        path: A file's name, or an open file.
+        names: Names, in column order, for nodes that have none or are numbered as causal-learn's
+            X1, X2 are. Or a mapping from old names to new.
+        convention: For an adjacency matrix: "row_to_column", "column_to_row" or "causal_learn".
+        threshold: For a weighted matrix: entries of this size or less are not edges.
+        encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
+    """
+    draft = read_draft(path, names, convention, threshold, encoding)
+    with _blaming(path):
+        return draft.graph()
+
+
+def read_draft(
+    path: PathLike | IO[Any],
+    names: Names = None,
+    convention: str | None = None,
+    threshold: float | None = None,
+    encoding: str | None = None,
+) -> Draft:
+    text = _read_text(path, encoding)
+    with _blaming(path):
+        return parse_text(text, names, convention, threshold)
+
+
+def read_network(path: PathLike | IO[Any]) -> Network:
+    """Read a BIF file with its states and conditional tables."""
+    text = tidy(_read_text(path, None))
+    with _blaming(path):
+        return bif.parse_network(text)
+
+
+def graph_text(graph: Graph, format: str, convention: str | None = None) -> str:
+    """`graph` in one of `FORMATS`."""
+    check_choice("format", format, FORMATS)
+    text = grid.write_matrix(graph, convention) if format == "matrix" else _WRITERS[format](graph)
+    # No format can hold every name, and one that came back changed would be a silent loss.
+    try:
+        kept = list(parse_text(text, convention=convention).nodes)
+    except GraphError:
+        kept = []
+    if kept != list(graph.nodes):
+        lost = [name for name in graph.nodes if name not in kept and not name.isalnum()]
+        raise GraphError(
+            f"The format {format!r} cannot hold one of the names {listing(lost or graph.nodes)}. "
+            "Rename it, or choose another format."
+        )
+    return text
+
+
+def write_graph(
+    graph: Graph, path: PathLike, *, format: str | None = None, convention: str | None = None
+) -> None:
+    """Write a graph file.
+
+    Args:
+        format: "edges" (lines of a -> b), "tetrad", "dagitty", "dot", "gml" or "matrix". By default
+            it follows the file's ending, where .txt means "edges" and .csv "matrix".
+        convention: For a matrix, as in `read_graph`.
+    """
+    if not isinstance(graph, Graph):
+        raise GraphError(f"`graph` must be a Graph, not a {type(graph).__name__}. Use as_graph.")
+    if format is None:
+        format = _BY_SUFFIX.get(Path(str(path)).suffix.lower())
+    if format is None:
+        raise GraphError(
+            f"The name {str(path)!r} does not tell the format. Pass `format` ({listing(FORMATS)}), "
+            f"or end the name with one of {', '.join(_BY_SUFFIX)}."
+        )
+    write_text(path, graph_text(graph, format, convention))
+
+
+def _read_text(source: PathLike | IO[Any], encoding: str | None) -> str:
+    if isinstance(source, str | os.PathLike):
+        with open_unpacked(existing_path(source, GraphError), GraphError) as stream:
+            content = stream.read(limits.GRAPH_FILE_BYTES + 1)
+    elif hasattr(source, "read"):
+        content = source.read(limits.GRAPH_FILE_BYTES + 1)
+    else:
+        raise GraphError(
+            f"`path` must name a file, not be a {type(source).__name__}. as_graph takes objects."
+        )
+    if len(content) > limits.GRAPH_FILE_BYTES:
+        raise GraphError(f"{source} holds over {limits.GRAPH_FILE_BYTES >> 20} MiB, the limit.")
+    if isinstance(content, str):
+        return content
+    chosen = guess_encoding(content, whole=True) if encoding is None else check_encoding(encoding)
+    try:
+        return content.decode(chosen)
+    except UnicodeError:
+        raise GraphError(f"{source} is not {chosen} text. Pass its `encoding`.") from None
+
+
+@contextlib.contextmanager
+def _blaming(source: Any) -> Iterator[None]:
+    """Puts the file's name in front of an error."""
+    try:
+        yield
+    except GraphError as error:
+        if isinstance(source, str | os.PathLike):
+            error.args = (f"{os.fspath(source)}: {error}",)
+        raise
