@@ -11,6 +11,9 @@
 // Work split   Slices (batch, head), cut into runs of queries when threads outnumber them.
 // Repeatable   The same inputs and thread count give the same bits.
 #include <optional>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #include "cpu/masked_attention_dense.h"
 #include "runtime/threads.h"
@@ -103,6 +106,18 @@ class Worker {
   std::optional<DenseAttention<T>> dense_;
 };
 
+// Faulting in a fresh output 4 kB at a time can take longer than the sparse form itself. NumPy
+// gives the same advice for its own large arrays.
+template <class T>
+void ask_for_huge_pages([[maybe_unused]] Out<T> array) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t page = 2 << 20;
+  const std::uintptr_t begin = round_up(std::uintptr_t(array.begin()), page);
+  const std::uintptr_t end = std::uintptr_t(array.end()) / page * page;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 template <class T>
 void add_into(T* to, const T* from, int64_t size) {
   for (int64_t i = 0; i < size; ++i) to[i] += from[i];
@@ -113,6 +128,7 @@ void masked_attention(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v
                       Out<T> out) {
   const Problem<T> problem(shape, scale, q, k, v, bias, out.size);
   const Sizes& sizes = problem.sizes;
+  ask_for_huge_pages(out);
   parallel_for(problem.runs(), problem.grain, [&](int64_t begin, int64_t end, int) {
     Worker<T, false> worker(sizes);
     for (int64_t run = begin; run < end; ++run) {
@@ -134,6 +150,7 @@ void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k
           "a gradient's shape differs from its input's");
   const Sizes& sizes = problem.sizes;
   const int64_t k_size = sizes.keys * sizes.width, v_size = sizes.keys * sizes.value_width;
+  for (Out<T> gradient : {q_grad, k_grad, v_grad}) ask_for_huge_pages(gradient);
 
   // Runs after a slice's first, and workers that may share a mask, sum into copies of their own.
   const Aligned<T> k_copies((problem.parts - 1) * k.size, false);
