@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from ._core.errors import InputError as InputError
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
     from ._core.errors import QueryError as QueryError
+    from .discovery.paper_config import PaperConfig as PaperConfig
+    from .discovery.paper_result import PaperStructure as PaperStructure
+    from .discovery.thresholds import adaptive_threshold as adaptive_threshold
+    from .discovery.thresholds import best_threshold as best_threshold
     from .graphs.convert import as_graph as as_graph
     from .graphs.formats import read_graph as read_graph
     from .graphs.formats import write_graph as write_graph
