@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from .._core.errors import CyclicGraphError, GraphError, listing, suggestion
+from .._core.errors import (
+    CyclicGraphError,
+    GraphError,
+    check_seed,
+    check_whole,
+    listing,
+    suggestion,
+)
+from .members import Members
 from .pdag import Pdag
 
 if TYPE_CHECKING:
@@ -87,6 +96,20 @@ class Graph:
     def member(self) -> nx.DiGraph:
         """One DAG of the class."""
         return self._with(self._as_class().extension()).to_networkx()
+
+    def count_members(self) -> int:
+        """How many DAGs the class holds.
+
+        A CPDAG takes polynomial time. With extra arrows, a GraphError is raised after 50,000
+        choices of a source, which a clique of 15 nodes with one arrow exceeds.
+        """
+        return Members(self._as_class()).count
+
+    def sample_members(self, n: int, *, seed: int = 0) -> list[nx.DiGraph]:
+        """`n` independent, exactly uniform draws, within the limit of `count_members`."""
+        n, generator = check_whole("n", n), random.Random(check_seed(seed))
+        members = Members(self._as_class())
+        return [self._with(members.draw(generator)).to_networkx() for _ in range(n)]
 
     def has_member(self, dag: Graph | nx.DiGraph) -> bool:
         """Whether `dag` belongs to the class."""
