@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ._core.errors import InputError as InputError
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
     from ._core.errors import QueryError as QueryError
+    from .data.frames import read_table as read_table
+    from .data.table_file import TableFile as TableFile
     from .discovery.paper_config import PaperConfig as PaperConfig
     from .discovery.paper_result import PaperStructure as PaperStructure
     from .discovery.thresholds import adaptive_threshold as adaptive_threshold

@@ -1,29 +1,71 @@
 """Turns one column's labels into codes."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from .. import _native
 from .._core.backend import ChosenBackend
-from .._core.errors import DataError
+from .._core.errors import DataError, listing
 
 MOST_STATES = 2**16
+MISSING_STATE = "missing"
 _MOST_FRACTIONAL_STATES = 32
 
 
 def encode_column(
-    name: str, column: pd.Series, slot: np.ndarray, backend: ChosenBackend
+    name: str, column: pd.Series, slot: np.ndarray, backend: ChosenBackend, rows: int | None = None
 ) -> tuple[pd.Index, np.ndarray]:
-    """The sorted states, and each row's code. The codes are `slot` itself when they went there."""
+    """The sorted states, and each row's code. The codes are `slot` itself when they went there.
+
+    `rows` is how many the column stands for, when it is weighted or one chunk of many.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _encode_categorical(name, column, slot, backend)
     if backend == "native" and (states := _encode_small_numbers(column, slot)) is not None:
-        _refuse_continuous(name, states, len(column))
+        refuse_continuous(name, states, rows or len(column))
         return states, slot
-    codes, states = pd.factorize(column)
+    try:
+        codes, states = pd.factorize(column.astype("f4") if column.dtype == "f2" else column)
+    except (TypeError, NotImplementedError):
+        raise DataError(
+            f"The column {name!r} holds lists or other objects. Give one label in each cell."
+        ) from None
     _refuse_missing(name, codes < 0)
-    _refuse_continuous(name, states, len(column))
-    return _sorted(states, codes)
+    refuse_continuous(name, states, rows or len(column))
+    return sort_states(states, codes)
+
+
+def encode_with_missing_state(
+    name: str, column: pd.Series, slot: np.ndarray, backend: ChosenBackend, rows: int | None = None
+) -> tuple[pd.Index, np.ndarray]:
+    """As `encode_column`, with one more state, the last, for the missing values."""
+    present = column.notna().to_numpy()
+    labels: list[Any] = []
+    codes = np.empty(0, np.uint8)
+    if count := int(present.sum()):
+        states, codes = encode_column(name, column[present], slot[:count], backend, rows)
+        labels = plain_states(states).tolist()
+    if MISSING_STATE in labels:
+        raise DataError(
+            f"The column {name!r} has blanks and a state called {MISSING_STATE!r}, which is what "
+            "the blanks would be called. Add it to `na_values` to join them, or rename it."
+        )
+    refuse_too_many(name, len(labels) + 1)
+    filled = np.full(len(column), len(labels), code_type(len(labels) + 1))
+    filled[present] = codes
+    return pd.Index([*labels, MISSING_STATE], dtype=object), filled
+
+
+def plain_states(states: pd.Index) -> pd.Index:
+    """States as a clean table would have them: 1 for the 1.0 that a blank beside it makes."""
+    states = states.infer_objects() if states.dtype == object else states
+    if states.dtype.kind == "f":
+        numbers = states.to_numpy(float)
+        is_whole = not (numbers % 1).any() and np.abs(numbers).max() < 2**53
+        return states.astype(np.int64) if is_whole else states
+    return states.astype(np.int64) if states.dtype == np.int8 else states
 
 
 def _encode_small_numbers(column: pd.Series, slot: np.ndarray) -> pd.Index | None:
@@ -49,37 +91,47 @@ def _encode_categorical(
         codes, used = pd.factorize(positions, sort=True)
     if used[0] < 0:
         _refuse_missing(name, positions.to_numpy() < 0)
-    _refuse_too_many(name, len(used))
+    refuse_too_many(name, len(used))
     states = column.cat.categories[used]
     if column.cat.ordered:
         ordered = pd.CategoricalIndex(states, dtype=column.dtype)
-        return ordered, codes if codes is slot else codes.astype(_code_type(len(states)))
+        return ordered, codes if codes is slot else codes.astype(code_type(len(states)))
     if codes is slot and states.dtype != object and states.is_monotonic_increasing:
         return states, slot
-    return _sorted(states, codes)
+    return sort_states(states, codes)
 
 
-def _sorted(states: pd.Index, codes: np.ndarray) -> tuple[pd.Index, np.ndarray]:
+def sort_states(states: pd.Index, codes: np.ndarray) -> tuple[pd.Index, np.ndarray]:
     try:
         order = states.argsort()
     except TypeError:  # numbers beside text
         order = np.argsort([f"{type(state).__name__} {state}" for state in states])
-    return states[order], np.argsort(order).astype(_code_type(len(states)))[codes]
+    return states[order], np.argsort(order).astype(code_type(len(states)))[codes]
 
 
-def _code_type(states: int) -> type:
+def code_type(states: int) -> type:
     return np.uint8 if states <= 256 else np.uint16
+
+
+class MissingValuesError(DataError):
+    """A column has missing values, and nothing says what to do with them."""
 
 
 def _refuse_missing(name: str, is_missing: np.ndarray) -> None:
     if is_missing.any():
-        raise DataError(
-            f"The column {name!r} has {is_missing.sum():,} missing values, the first in row "
-            f"{is_missing.argmax() + 1}. Drop those rows, or give them a state of their own."
-        )
+        raise missing_values(name, int(is_missing.sum()), int(is_missing.argmax()))
 
 
-def _refuse_too_many(name: str, states: int) -> None:
+def missing_values(name: str, count: int | None, first_row: int) -> DataError:
+    amount = "missing values" if count is None else f"{count:,} missing value{'s' * (count > 1)}"
+    return MissingValuesError(
+        f"The column {name!r} has {amount} (blank, NA or the like), the first in row "
+        f"{first_row + 1:,}. Pass missing='drop' to use only complete rows, or missing='state' to "
+        "make them a state of their own (--missing)."
+    )
+
+
+def refuse_too_many(name: str, states: int) -> None:
     if states > MOST_STATES:
         raise DataError(
             f"The column {name!r} has {states:,} states, and the limit is {MOST_STATES:,}. "
@@ -87,19 +139,27 @@ def _refuse_too_many(name: str, states: int) -> None:
         )
 
 
-def _refuse_continuous(name: str, states: pd.Index, rows: int) -> None:
+def looks_continuous(distinct: np.ndarray | pd.Index, rows: int) -> bool:
+    if distinct.dtype.kind == "f" and (np.asarray(distinct, float) % 1).any():
+        return len(distinct) > min(_MOST_FRACTIONAL_STATES, max(5, rows // 2))
+    return len(distinct) > max(100, rows // 2)
+
+
+def refuse_continuous(name: str, states: pd.Index, rows: int) -> None:
     numbers = states.infer_objects()
-    is_float = numbers.dtype.kind == "f"
-    if is_float and np.isinf(numbers.to_numpy(float)).any():
+    words = []
+    if numbers.dtype.kind == "O" and len(states) > 5:  # one word hides a column of measurements
+        parsed = pd.to_numeric(states.astype(object), errors="coerce")
+        if 2 * parsed.notna().sum() > len(states):
+            numbers, words = parsed.dropna(), states[parsed.isna()].tolist()
+    if numbers.dtype.kind == "f" and np.isinf(numbers.to_numpy(float)).any():
         raise DataError(f"The column {name!r} holds an infinity. Replace it, or drop those rows.")
-    if is_float and (numbers.to_numpy(float) % 1).any():
-        most = min(_MOST_FRACTIONAL_STATES, max(5, rows // 2))
-    else:
-        most = max(100, rows // 2)
-    if len(states) > most:
+    # Labels such as "1.1" are states because they are text, unless a stray word made them so.
+    if looks_continuous(numbers if words else states.infer_objects(), rows):
+        among = f" It also holds {listing(words, 3)}: see `na_values`." if words else ""
         raise DataError(
             f"The column {name!r} looks continuous or like an identifier: it has {len(states):,} "
-            f"different values in {rows:,} rows. Cut it into bins or, if each value really is a "
-            "state, make it a pandas category."
+            "different values. Cut it with `bins` (--bins) or, if each value really is a state, "
+            f"make it a pandas category.{among}"
         )
-    _refuse_too_many(name, len(states))
+    refuse_too_many(name, len(states))

@@ -1,0 +1,82 @@
+"""Parquet and Arrow files, and Arrow's tables in memory, which polars also gives."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._core import limits
+from .._core.errors import DataError
+from .cells import labelled_column
+from .matching import match_columns
+from .table_file import Reading
+
+_CHUNK_CELLS = 2**22
+
+
+def check_cells(cells: int) -> None:
+    if cells > limits.CELLS:
+        raise DataError(
+            f"The table has more than {limits.CELLS:,} cells, the limit for one held in memory. "
+            "Use fewer rows or columns."
+        )
+
+
+def parquet_chunks(
+    path: Path, wanted: Collection[str] | None, reading: Reading, whole: bool
+) -> Iterator[dict[str, Any]]:
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
+            header = file.schema_arrow.names
+            positions = match_columns(_without_row_names(header), wanted, reading)
+            check_cells(file.metadata.num_rows * len(positions) * whole)
+            stored = {name: header[position] for name, position in positions.items()}
+            rows = max(_CHUNK_CELLS // max(len(stored), 1), 1024)
+            # Asked for all the groups at once, pyarrow keeps what it has read until the end.
+            for group in range(file.num_row_groups if stored else 0):
+                for batch in file.iter_batches(rows, [group], list(stored.values())):
+                    yield {name: arrow_values(batch.column(key)) for name, key in stored.items()}
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"This Parquet file is damaged or cut short: {error}") from None
+
+
+def feather_chunks(
+    path: Path, wanted: Collection[str] | None, reading: Reading
+) -> Iterator[dict[str, Any]]:
+    try:
+        with pa.OSFile(str(path)) as stream:
+            file = pa.ipc.open_file(stream)
+            for index in range(file.num_record_batches):
+                yield arrow_chunk(file.get_batch(index), wanted, reading)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"This Arrow file is damaged or cut short: {error}") from None
+
+
+def arrow_chunk(table: Any, wanted: Collection[str] | None, reading: Reading) -> dict[str, Any]:
+    positions = match_columns(_without_row_names(table.schema.names), wanted, reading)
+    return {name: arrow_values(table.column(position)) for name, position in positions.items()}
+
+
+def arrow_values(column: Any) -> Any:
+    kind = column.type
+    if (pa.types.is_integer(kind) and not column.null_count) or pa.types.is_floating(kind):
+        return np.asarray(column)
+    if pa.types.is_decimal(kind):
+        return np.asarray(column.cast(pa.float64()))
+    if str(kind) in ("string", "large_string", "string_view"):
+        text = column.cast(pa.large_string())
+        whole = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        encoded = whole.dictionary_encode(null_encoding="encode")
+        return labelled_column(encoded.dictionary.to_pylist(), np.asarray(encoded.indices))
+    if pa.types.is_dictionary(kind):  # polars' codes are unsigned, which pandas does not take
+        labels = pa.large_string() if "string" in str(kind.value_type) else kind.value_type
+        column = column.cast(pa.dictionary(pa.int32(), labels, kind.ordered))
+    return column.to_pandas().array
+
+
+def _without_row_names(header: list[str]) -> list[str]:
+    return ["" if name.startswith("__index_level_") else name for name in header]

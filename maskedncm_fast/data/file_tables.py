@@ -1,0 +1,117 @@
+"""The chunks of a file, whose kind its first bytes tell, or of a folder of files."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from .._core.errors import DataError, listing
+from .._core.files import existing_path, open_unpacked
+from .arrow_tables import feather_chunks, parquet_chunks
+from .cells import Spelling, read_cells
+from .csv_files import csv_chunks
+from .excel_files import excel_chunks
+from .table_file import Reading, TableFile
+
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".parq", ".pq", ".arrow", ".feather"}
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password",
+    b"$FL": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+    b"RDX": "an R workspace",
+    b"X\n\0\0": "an R object (.rds)",
+    b"\x93NUMPY": "a NumPy file",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+    b"SQLite format": "an SQLite database",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"%PDF": "a PDF",
+    b'[{"': "JSON",
+    b'{"': "JSON",
+}
+
+
+def table_files(path: Any) -> list[Path]:
+    """`path` itself, or the tables in that folder and below it, in order."""
+    root = existing_path(path, DataError)
+    if not root.is_dir():
+        return [root]
+    visible = [
+        file
+        for file in sorted(root.rglob("*"))
+        if file.is_file() and not any(part[0] in "._" for part in file.relative_to(root).parts)
+    ]
+    tables = [file for file in visible if _TABLE_SUFFIXES & {s.lower() for s in file.suffixes}]
+    if not tables:
+        raise DataError(f"The folder {path} holds no CSV, TSV, Parquet or Arrow file.")
+    return tables
+
+
+def file_chunks(
+    file: TableFile,
+    wanted: Collection[str] | None,
+    names: Any,
+    reading: Reading,
+    *,
+    whole: bool = False,
+    parts: list[Path] | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Chunks with rows, all with the same columns. `parts` narrows a folder to some files."""
+    root = existing_path(file.path, DataError)
+    first: tuple[Path, list[str]] | None = None
+    for path in table_files(root) if parts is None else parts:
+        try:
+            for chunk in _chunks(path, file, wanted, names, reading, whole):
+                rows = len(next(iter(chunk.values()), ()))
+                if not rows:
+                    continue
+                chunk = _partition_columns(path, root, rows, wanted) | chunk
+                first = first or (path, list(chunk))
+                if odd := sorted(chunk.keys() ^ set(first[1])):
+                    raise DataError(f"Only one of this file and {first[0]} has {listing(odd)}.")
+                yield {name: chunk[name] for name in first[1]}
+        except DataError as error:
+            error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
+            raise
+
+
+def _chunks(
+    path: Path,
+    file: TableFile,
+    wanted: Collection[str] | None,
+    names: Any,
+    reading: Reading,
+    whole: bool,
+) -> Iterator[dict[str, Any]]:
+    start = b""
+    if path.is_file():  # looking into a pipe would use up its first bytes
+        with open_unpacked(path, DataError) as stream:
+            start = stream.read(16)
+    for signature, kind in _UNSUPPORTED.items():
+        if start.startswith(signature):
+            raise DataError(
+                f"This is {kind}, which is not read. Save it as CSV, Parquet or .xlsx, or load it "
+                "with pandas and pass the DataFrame."
+            )
+    if start.startswith(b"PAR1\x15"):
+        return parquet_chunks(path, wanted, reading, whole)
+    if start.startswith(b"ARROW1\0"):
+        return feather_chunks(path, wanted, reading)
+    read = excel_chunks if start.startswith(b"PK\x03\x04") else csv_chunks
+    return read(path, file, wanted, names, reading)
+
+
+def _partition_columns(
+    path: Path, root: Path, rows: int, wanted: Collection[str] | None
+) -> dict[str, Any]:
+    """The columns that Hive's layout keeps in folder names such as `year=2020`."""
+    columns = {}
+    for folder in path.relative_to(root).parts[:-1]:
+        name, equals, value = map(unquote, folder.partition("="))
+        if equals and (wanted is None or name in wanted):
+            label = pa.array([value.replace("__HIVE_DEFAULT_PARTITION__", "")])
+            columns[name] = read_cells(name, label, np.zeros(rows, np.int8), Spelling("."))
+    return columns

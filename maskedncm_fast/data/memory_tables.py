@@ -1,0 +1,82 @@
+"""Tables that are already in memory: pandas, polars, Arrow, NumPy, torch and dicts."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from .._core.errors import DataError
+from .arrow_tables import arrow_chunk
+from .matching import given_names, match_columns
+from .table_file import Reading
+
+
+def memory_chunk(
+    data: Any, wanted: Collection[str] | None, names: Any, reading: Reading
+) -> dict[str, Any]:
+    """The wanted columns, which share the memory of `data` where its library allows."""
+    library = type(data).__module__.partition(".")[0]
+    if library == "polars" and hasattr(data, "lazy"):
+        lazy = data.lazy()
+        header = list(lazy.collect_schema() if hasattr(lazy, "collect_schema") else lazy.columns)
+        chosen = [header[place] for place in match_columns(header, wanted, reading).values()]
+        table = lazy.select(chosen).collect().to_arrow()
+        return arrow_chunk(table, wanted, Reading(reading.doubts, reading.notes))
+    frame = _as_pandas(data, library)
+    if frame is None:
+        return arrow_chunk(_as_arrow(data), wanted, reading)
+    header = [str(label) for label in frame.columns]
+    is_array = not isinstance(data, pd.DataFrame | Mapping) and not _is_structured(data)
+    is_numbered = header == [str(number) for number in range(len(header))]
+    if is_array or (is_numbered and names is not None and not isinstance(names, Mapping)):
+        header = given_names(names, len(header), f"A {type(data).__name__} has no column names")
+    positions = match_columns(header, wanted, reading)
+    return {name: frame.iloc[:, position] for name, position in positions.items()}
+
+
+def _is_structured(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.names is not None
+
+
+def _as_pandas(data: Any, library: str) -> pd.DataFrame | None:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        data = {name: _untensored(column) for name, column in data.items()}
+    elif library == "torch" or isinstance(data, np.ndarray):
+        data = _untensored(data)
+        if getattr(data, "ndim", 0) != (1 if _is_structured(data) else 2):
+            shape = getattr(data, "shape", type(data).__name__)
+            raise DataError(f"`data` must have the shape [rows, columns], not {shape}.")
+    else:
+        return None
+    try:
+        return pd.DataFrame(data, copy=False)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"`data` is not a table of columns of one length: {error}") from None
+
+
+def _untensored(values: Any) -> Any:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().to_dense()
+        is_narrow = values.is_floating_point() and values.element_size() < 4
+        return (values.float() if is_narrow else values).numpy()
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        return values.astype(values.dtype.newbyteorder("="))
+    return values
+
+
+def _as_arrow(data: Any) -> Any:
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return data
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
+        try:
+            return pa.table(data)
+        except (pa.ArrowException, TypeError) as error:
+            raise DataError(f"`data` is not a table of columns: {error}") from None
+    raise DataError(
+        f"`data` cannot be a {type(data).__name__}. Give a path, a table from pandas, polars or "
+        "Arrow, a dict of columns, or an array or tensor with `names`."
+    )

@@ -1,0 +1,190 @@
+"""Tables larger than memory, a chunk at a time, under the same rules as `read_frame`."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._core.backend import ChosenBackend
+from .._core.errors import DataError, Doubts, InputError
+from .binning import Bins
+from .cells import label_text, state_key
+from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_many, sort_states
+from .file_tables import file_chunks, table_files
+from .frames import as_table_file, check_not_empty, frame_of, read_frame
+from .preparation import weights_column
+from .table import Missing, Table, TableEncoder
+from .table_file import Reading
+
+__all__ = ["Ending", "TableStream", "can_stream", "iter_frames", "table_files"]
+
+_SLICE_CELLS = 2**22
+
+
+def iter_frames(
+    data: Any,
+    columns: Collection[str] | None = None,
+    *,
+    names: Any = None,
+    reading: Reading | None = None,
+    parts: list[Path] | None = None,
+) -> Iterator[pd.DataFrame]:
+    """The rows of a file, a folder or a table in memory, a few million cells at a time.
+
+    `parts` narrows a folder to some of its `table_files`. A column's type can differ between the
+    chunks of a text file. When the table has none of the `columns`, there is one empty frame.
+    """
+    reading = reading or Reading()
+    file = as_table_file(data)
+    if file is None:
+        frame = read_frame(data, columns=columns, names=names, reading=reading)
+        step = max(_SLICE_CELLS // max(frame.shape[1], 1), 1024)
+        yield from (frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step))
+        return
+    is_empty = True
+    for chunk in file_chunks(file, columns, names, reading, parts=parts):
+        is_empty = False
+        yield frame_of(chunk)
+    if is_empty:
+        check_not_empty(columns, reading)
+        yield pd.DataFrame()
+
+
+@dataclass(frozen=True, eq=False)
+class Ending:
+    """What a stream knows after its last chunk."""
+
+    states: dict[str, pd.Index]  # as `load_table` gives them
+    orders: dict[str, np.ndarray]  # counts.take(orders[name], axis) puts an axis in that order
+    unusable: dict[str, str]
+    notes: tuple[str, ...]
+    sample_size: int
+
+
+class TableStream:
+    """`load_table` in chunks: iterate once, then call `finish`.
+
+    A state keeps the code that it got when first seen, so each chunk's `states` extend those of the
+    one before, and counts can be padded and added up. An optional column is absent from the chunks
+    after the one that showed it to be unusable.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        required: Sequence[str] | None = None,
+        optional: Sequence[str] = (),
+        *,
+        backend: ChosenBackend,
+        names: Any = None,
+        weights: Any = None,
+        missing: Missing = "error",
+        na_values: Any = None,
+        bins: Any = None,
+        doubts: Doubts | None = None,
+        parts: list[Path] | None = None,
+    ) -> None:
+        options = (weights, missing, na_values, bins, doubts)
+        self._encoder = encoder = TableEncoder(required, optional, backend, *options)
+        if not can_stream(weights, bins):
+            raise InputError(
+                "A streamed table needs its `weights` as a column's name, and its `bins` as edges."
+            )
+        self._from_file = as_table_file(data) is not None
+        self._frames = iter_frames(
+            data, encoder.columns, names=names, reading=encoder.reading, parts=parts
+        )
+        self._seen: dict[str, _SeenStates] = {}
+
+    def __iter__(self) -> Iterator[Table]:
+        for frame in self._frames:
+            table = self._encoder.encode(frame, from_file=self._from_file, is_chunk=True)
+            if not table.rows:
+                continue
+            codes = table.codes
+            for row, name in enumerate(table.names):
+                seen = self._seen.setdefault(name, _SeenStates())
+                seen.are_declared |= isinstance(frame[name].dtype, pd.CategoricalDtype)
+                lasting = seen.add(name, table.states[name])
+                codes = codes.astype(np.promote_types(codes.dtype, lasting.dtype), copy=False)
+                if (lasting != np.arange(len(lasting))).any():
+                    codes[row] = lasting.take(codes[row])
+            states = {name: self._seen[name].labels for name in table.names}
+            yield Table(table.names, states, codes, table.weights, table.unusable)
+
+    def finish(self) -> Ending:
+        encoder = self._encoder
+        states, orders = {}, {}
+        for name, seen in self._seen.items():
+            if name in encoder.unusable:
+                continue
+            try:
+                if not seen.are_declared and name not in encoder.bins.notes:
+                    real = seen.labels[seen.labels.astype(object) != MISSING_STATE]
+                    refuse_continuous(name, real, encoder.sample_size)
+            except DataError as error:
+                if encoder.required is None or name in encoder.required:
+                    raise
+                encoder.unusable[name] = str(error)
+                continue
+            states[name], orders[name] = seen.in_order(encoder.missing == "state")
+        encoder.finish(states)
+        return Ending(states, orders, encoder.unusable, encoder.notes(), encoder.sample_size)
+
+
+def can_stream(weights: Any, bins: Any) -> bool:
+    """Whether these options can be applied a chunk at a time. Quantiles and arrays cannot."""
+    is_array = weights is not None and weights_column(weights) is None
+    return not is_array and not Bins(bins).need_all_rows
+
+
+class _SeenStates:
+    def __init__(self) -> None:
+        self.labels = pd.Index([], dtype=object)
+        self.are_declared = False
+        self._ordered: pd.CategoricalDtype | None = None
+        self._codes: dict[Any, int] = {}
+        self._code_by_value: dict[Any, int] = {}
+
+    def add(self, name: str, states: pd.Index) -> np.ndarray:
+        """The lasting code of each of a chunk's states."""
+        if isinstance(states, pd.CategoricalIndex) and self._ordered is None:
+            self._ordered = states.dtype
+        arriving, labels, lasting = states.tolist(), [], []
+        for label in arriving:
+            exact = (isinstance(label, str), label)
+            if exact not in self._codes:
+                labels = labels or self.labels.tolist()
+                self._codes[exact] = self._code_for(label, labels, arriving)
+            lasting.append(self._codes[exact])
+        if labels:
+            refuse_too_many(name, len(labels))
+            self.labels = pd.Index(labels, dtype=object, tupleize_cols=False).infer_objects()
+        return np.array(lasting, code_type(len(self.labels)))
+
+    def _code_for(self, label: Any, labels: list[Any], arriving: list[Any]) -> int:
+        # A text file's 1 is a number in a chunk of numbers, and text in a chunk that has a word.
+        code = self._code_by_value.setdefault(state_key(label), len(labels))
+        is_twin = code < len(labels) and isinstance(labels[code], str) != isinstance(label, str)
+        if is_twin and labels[code] not in arriving:
+            return code
+        labels.append(label)
+        return len(labels) - 1
+
+    def in_order(self, has_missing_state: bool) -> tuple[pd.Index, np.ndarray]:
+        labels = self.labels.tolist()
+        last = [i for i, x in enumerate(labels) if has_missing_state and x == MISSING_STATE]
+        rest = np.setdiff1d(np.arange(len(labels)), last).astype(np.intp)
+        states = self.labels[rest].infer_objects()
+        if self._ordered is not None and states.isin(self._ordered.categories).all():
+            states = pd.CategoricalIndex(states, dtype=self._ordered)
+        elif any(isinstance(label, str) for label in states):
+            texts = pd.Index([label_text(label) for label in states])
+            states = texts if texts.is_unique else states
+        states, places = sort_states(states, np.arange(len(states)))
+        if last:
+            states = pd.Index([*states, MISSING_STATE], dtype=object)
+        return states, np.concatenate([rest[np.argsort(places)], last]).astype(np.intp)

@@ -1,0 +1,154 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import maskedncm_fast as mf
+from maskedncm_fast import _native
+from maskedncm_fast._core.errors import DataError
+from maskedncm_fast.data import streaming, text_blocks
+from maskedncm_fast.data.streaming import TableStream
+from maskedncm_fast.data.table import load_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows were dropped")
+
+BACKEND = "reference" if _native.obstacle() else "native"
+GAPS = pd.DataFrame(
+    {"a": [1, -9, 2, None, 1], "b": ["x", "y", "?", "x", "y"], "unused": [None, 1, 1, 1, 1]}
+)
+
+
+def load(data, *columns, **options):
+    return load_table(data, *columns, backend=BACKEND, **options)
+
+
+def column(table, name):
+    return table.states[name][table.codes[table.names.index(name)]].tolist()
+
+
+def test_missing_values_need_a_decision():
+    with pytest.raises(DataError, match=r"'a' has 1 missing value.*row 4.*missing='drop'"):
+        load(GAPS, ["a"])
+    assert "missing" in load(GAPS, ["b"], ["unused"]).unusable["unused"]
+
+
+def test_dropping_follows_the_needed_columns_and_is_recorded():
+    with pytest.warns(mf.MaskedNCMWarning, match="3 of 5 rows were dropped"):
+        table = load(GAPS, ["a", "b"], ["unused"], missing="drop", na_values=["-9", "?"])
+    assert (column(table, "a"), column(table, "b")) == ([1, 1], ["x", "y"])
+    assert table.states["a"].dtype == np.int64
+    assert table.notes == (
+        "`na_values` marked values as missing: 1 in 'a', 1 in 'b'.",
+        "3 of 5 rows were dropped for missing values: 2 in 'a', 1 in 'b'.",
+    )
+
+
+def test_missing_as_a_state():
+    table = load(GAPS, ["a", "b"], missing="state", na_values={"a": -9})
+    assert column(table, "a") == [1, "missing", 2, "missing", 1]
+    assert column(table, "b") == GAPS["b"].tolist()
+    assert "2 in 'a'" in table.notes[-1]
+
+
+def test_numbers_are_numbers_once_the_word_among_them_is_gone():
+    frame = pd.DataFrame({"a": ["10", "unknown", "9", None]})
+    assert load(frame, missing="drop", na_values="unknown").states["a"].tolist() == [9, 10]
+
+
+def test_weights_and_the_states_of_rows_that_never_occur():
+    frame = pd.DataFrame({"a": [1, 2, None, 4], "n": [2, 0, 0, 5.0]})
+    for table in load(frame, weights="n"), load(frame, ["a"], weights=[2, 0, 0, 5]):
+        assert (table.names, column(table, "a")) == (("a",), [1, 4])
+        assert table.weights.tolist() == [2, 5]
+        assert "stand for 7" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"weights": [1, 0.5, 1]}, "0.5 in row 2. Fractional.*sample size"),
+        ({"weights": [1, -1, 1]}, "-1 in row 2"),
+        ({"weights": [1, np.nan, 1]}, "nan in row 2"),
+        ({"weights": [0, 0, 0]}, "each weight is 0"),
+        ({"weights": [1, 1]}, "3 rows"),
+        ({"weights": pd.Series([1, 2, 3], [2, 1, 0])}, "another index"),
+        ({"weights": "word"}, "'x' in row 1"),
+        ({"weights": "wordy"}, "Did you mean 'word'"),
+        ({"weights": "a"}, "both a node and the weights"),
+        ({"missing": "ignore"}, "`missing` cannot be"),
+        ({"na_values": {"aa": 1}}, "Did you mean 'a'"),
+        ({"na_values": [1, 2, 3], "missing": "drop"}, "No row is left"),
+        ({"bins": 1}, "2 or more"),
+        ({"bins": [0, 1, 2]}, "which column"),
+        ({"bins": {"a": [3, 2, 1]}}, "rising"),
+        ({"bins": {"a": [1.5, 2.5, 9]}}, "holds 1, outside its bins"),
+        ({"bins": {"aa": 2}}, "Did you mean 'a'"),
+    ],
+)
+def test_bad_options(options, cause):
+    with pytest.raises(mf.InputError, match=cause):
+        load(pd.DataFrame({"a": [1, 2, 3], "word": "x"}), ["a"], **options)
+
+
+def test_bins_agree_with_pandas_and_leave_states_alone():
+    values = np.random.default_rng(0).normal(size=300)
+    frame = pd.DataFrame({"x": values, "grade": np.arange(300) % 7})
+    with pytest.raises(DataError, match=r"continuous.*`bins`"):
+        load(frame)
+    table = load(frame, bins=3)
+    assert column(table, "x") == pd.qcut(values, 3, labels=False).tolist()
+    assert column(table, "grade") == frame["grade"].tolist()
+    table = load(frame, ["grade"], bins={"grade": [0, 2, 6]})
+    assert column(table, "grade") == pd.cut(frame["grade"], [-1, 2, 6], labels=False).tolist()
+    assert table.notes == ("'grade' was cut into 2 bins: 0 is [0, 2], 1 is (2, 6].",)
+
+
+def test_weighted_rows_are_cut_as_their_repeats_are():
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": random.normal(size=50), "n": random.integers(0, 9, 50)})
+    repeated = frame.loc[frame.index.repeat(frame["n"]), ["x"]]
+    assert load(frame, weights="n", bins=4).notes[-1] == load(repeated, bins=4).notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "doubt"), [(["Yes", "yes", "no"], "case or spacing"), (["1", "2", "dk"], "mixes")]
+)
+def test_likely_slips_in_labels_are_doubted(labels, doubt):
+    with pytest.warns(mf.MaskedNCMWarning, match=doubt):
+        load(pd.DataFrame({"a": labels}))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "memory"])
+@pytest.mark.parametrize("missing", ["drop", "state"])
+def test_a_stream_adds_up_to_the_whole_table(tmp_path, monkeypatch, kind, missing):
+    monkeypatch.setattr(text_blocks, "FIRST_BLOCK_BYTES", 500)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(streaming, "_SLICE_CELLS", 1)
+    rows = np.arange(1500)
+    frame = pd.DataFrame(
+        {
+            "falling": 9 - rows // 200,
+            "many": rows // 5,
+            "word": np.where(rows > 1300, "a", np.where(rows % 2, "z", "m")),
+            "late word": np.where(rows == 1400, "3+", (rows % 3).astype(str)),
+            "gap": np.where(rows % 700 == 699, -9, rows % 2),
+            "id": rows,
+            "n": rows % 3,
+        }
+    )
+    frame.to_csv(tmp_path / "csv", index=False)
+    frame.to_parquet(tmp_path / "parquet", row_group_size=400)
+    data = frame if kind == "memory" else tmp_path / kind
+    columns = (list(frame.columns[:5]), ["id", "absent"])
+    options = {"weights": "n", "missing": missing, "na_values": -9}
+
+    whole = load(data, *columns, **options)
+    stream = TableStream(data, *columns, backend=BACKEND, **options)
+    chunks = list(stream)
+    ending = stream.finish()
+    assert len(chunks) > 1
+    assert (ending.notes, ending.unusable) == (whole.notes, whole.unusable)
+    np.testing.assert_array_equal(np.concatenate([c.weights for c in chunks]), whole.weights)
+    for name, codes in zip(whole.names, whole.codes, strict=True):
+        assert ending.states[name].tolist() == whole.states[name].tolist()
+        streamed = np.concatenate([chunk.codes[chunk.names.index(name)] for chunk in chunks])
+        np.testing.assert_array_equal(ending.orders[name][codes], streamed)
