@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .dual_latent_loss import mixed_graph_loss as mixed_graph_loss
     from .dual_latent_vae import DualLatentVAE as DualLatentVAE
     from .dual_latent_vae import VAEOutput as VAEOutput
+    from .feedforward import FeedForwardNCM as FeedForwardNCM
     from .schedules import causal_annealing as causal_annealing
     from .schedules import cosine_decay as cosine_decay
     from .schedules import exponential_decay as exponential_decay
