@@ -125,18 +125,23 @@ def join(pieces: list[Any]) -> Any:
         return pieces[0]
     if all(isinstance(piece, np.ndarray) and piece.dtype.kind in "iuf" for piece in pieces):
         return np.concatenate(pieces)
-    if all(piece.dtype == pieces[0].dtype != object for piece in pieces):
+    first = pieces[0]
+    if all(isinstance(piece, pd.Categorical) and piece.dtype is first.dtype for piece in pieces):
+        codes = np.concatenate([piece.codes for piece in pieces])
+        return pd.Categorical.from_codes(codes, dtype=first.dtype, validate=False)
+    if all(type(piece) is type(first) and piece.dtype == first.dtype != object for piece in pieces):
         return pd.concat([pd.Series(piece, copy=False) for piece in pieces]).array
     labels: list[Any] = [None]
-    codes = []
+    shifted = []
     for piece in pieces:
         own, found = pd.factorize(piece)
-        codes.append(np.where(own < 0, 0, own + len(labels)))
+        shifted.append(np.where(own < 0, 0, own + len(labels)).astype(np.int32))
         labels += found.tolist()
+    codes = np.concatenate(shifted)
     if not any(isinstance(label, str) for label in labels):
-        return pd.Series(np.array(labels, object)[np.concatenate(codes)]).infer_objects().array
+        return pd.Series(np.array(labels, object)[codes]).infer_objects().array
     texts = [None if label is None else label_text(label) for label in labels]
-    return text_column(texts, np.concatenate(codes))
+    return text_column(texts, codes)
 
 
 def _spelling_key(label: str) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 
 from .._core import limits
 from .._core.errors import DataError, InputError, listing, suggestion
-from .csv_files import Chunk, chunk_of_rows, is_data, note_total
-from .layout import Rows, find_layout, is_total
+from .csv_blocks import Chunk, chunk_of_rows
+from .layout import Rows, find_layout, is_data, is_total
 from .matching import match_columns, name_key
 from .table_file import Reading, TableFile
 
@@ -26,8 +26,8 @@ def excel_chunks(
     rows = [row + [""] * (width - len(row)) for row in rows]
     layout = find_layout(rows[:_SAMPLE_ROWS], file, wanted, names, reading)
     body = [row for row in rows[layout.first_row :] if is_data(row, layout)]
-    if body and is_total(body[-1], layout):
-        note_total(body.pop(), reading)
+    if body and is_total(body[-1], layout, reading):
+        body.pop()
     yield chunk_of_rows(body, layout, match_columns(layout.names, wanted, reading))
 
 

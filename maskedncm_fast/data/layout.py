@@ -37,11 +37,27 @@ def is_filler(row: list[str]) -> bool:
     return not filled or (len(row) == 1 and row[0].startswith(("```", "# ")))
 
 
-def is_total(row: list[str], layout: Layout) -> bool:
-    """Whether a table's last row is a spreadsheet's row of totals."""
+def is_data(row: list[str], layout: Layout) -> bool:
+    """False for filler, and for the header, which comes again where files were joined."""
+    if is_filler(row):
+        return False
+    return not any(map(str.__eq__, row, layout.names)) or not _is_header_again(row, layout)
+
+
+def _is_header_again(row: list[str], layout: Layout) -> bool:
+    named = list(filter(None, layout.names))
+    return list(filter(None, row)) == named and holds_words(named)
+
+
+def is_total(row: list[str], layout: Layout, reading: Reading) -> bool:
+    """Whether a table's last row is a spreadsheet's row of totals, which earns a warning."""
     for position, cell in enumerate(row[: len(layout.names)]):
         if _TOTAL.fullmatch(cell) and cell not in layout.column(position)[:-1]:
-            return not holds_words(row[:position] + row[position + 1 :])
+            if holds_words(row[:position] + row[position + 1 :]):
+                return False
+            shown = listing(filter(None, row), 4)
+            reading.doubts.add(f"The last row ({shown}) was taken for a total, and skipped.")
+            return True
     return False
 
 

@@ -87,7 +87,9 @@ class TableEncoder:
         self.required, self.optional, self.backend = required, optional, backend
         self.weights, self.missing = weights, missing
         self.codes, self.bins = MissingCodes(na_values), Bins(bins)
-        self.reading = Reading(Doubts() if doubts is None else doubts)
+        self.reading = Reading(
+            Doubts() if doubts is None else doubts, use_kernels=backend == "native"
+        )
         self.weights_name = weights_column(weights)
         self.columns = None if required is None else [*required, *optional]
         if self.columns is not None and self.weights_name is not None:

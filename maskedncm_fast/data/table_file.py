@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 
+from .. import _native
 from .._core.errors import Doubts, InputError, check_choice, check_whole
 from .._core.files import PathLike, check_encoding
 
@@ -51,11 +52,12 @@ class TableFile:
 
 @dataclass
 class Reading:
-    """What came to light while a table was read."""
+    """One reading of a table, and what came to light in it."""
 
     doubts: Doubts = field(default_factory=Doubts)
     notes: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # every column, read or not
+    use_kernels: bool = field(default_factory=lambda: _native.obstacle() is None)
 
     def note(self, message: str) -> None:
         if message not in self.notes:

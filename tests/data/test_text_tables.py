@@ -12,6 +12,8 @@ import maskedncm_fast as mf
 from maskedncm_fast._core import limits
 from maskedncm_fast._core.errors import DataError
 from maskedncm_fast.data import text_blocks
+from maskedncm_fast.data.frames import read_frame
+from maskedncm_fast.data.table_file import Reading
 
 ROWS = 40
 CLEAN = {
@@ -118,6 +120,8 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("form", SAME)
 def test_each_form_gives_the_clean_table(tmp_path, form, request):
     assert read(tmp_path, SAME[form]) == CLEAN
+    plainly = read_frame(saved(tmp_path, SAME[form]), reading=Reading(use_kernels=False))
+    assert plainly.to_dict("list") == CLEAN
     request.getfixturevalue("small_blocks")
     assert read(tmp_path, SAME[form], list(CLEAN)) == CLEAN
 
