@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from ._core.errors import InputError as InputError
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
     from ._core.errors import QueryError as QueryError
+    from .api.bound import bound as bound
+    from .api.simulate import simulate as simulate
+    from .bounds.config import AttentionConfig as AttentionConfig
+    from .bounds.config import ExactConfig as ExactConfig
+    from .bounds.result import Bounds as Bounds
     from .data.frames import read_table as read_table
     from .data.table_file import TableFile as TableFile
     from .discovery.paper_config import PaperConfig as PaperConfig
@@ -28,5 +33,8 @@ if TYPE_CHECKING:
     from .graphs.formats import write_graph as write_graph
     from .graphs.graph import Graph as Graph
     from .graphs.repair import repair_graph as repair_graph
+    from .inference.causal_model import CausalModel as CausalModel
+    from .inference.query import Query as Query
+    from .simulation.result import Simulation as Simulation
 
 __all__, __getattr__, __dir__ = export_lazily(__name__)

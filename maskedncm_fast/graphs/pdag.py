@@ -119,29 +119,41 @@ class Pdag:
             for c in self.parents[b] & self.adjacent[a]
         )
 
-    def member_parents(self, within: Collection[int] | None = None) -> Parents:
-        """One member, or its part `within` a set that holds its own possible ancestors."""
+    def member_parents(
+        self, within: Collection[int] | None = None, early: Collection[int] = ()
+    ) -> Parents:
+        """One member, or its part `within` a set that holds its own possible ancestors.
+
+        The `early` nodes get as few ancestors as a greedy choice can give them.
+        """
         left = set(range(len(self.names)) if within is None else within)
-        parents = self.peel_sinks(left)
+        parents = self.peel_sinks(left, early)
         if left:
             raise self._no_member(left)
         return parents
 
-    def peel_sinks(self, left: set[int]) -> Parents:
+    def peel_sinks(self, left: set[int], early: Collection[int] = ()) -> Parents:
         """Dor and Tarsi's algorithm. It empties `left` exactly when those nodes have a member."""
         waiting, queued = deque(sorted(left, reverse=True)), set(left)
-        sinks = []
-        while waiting:
-            node = waiting.popleft()
+        sinks, postponed = [], []
+        while waiting or postponed:
+            is_forced = not waiting
+            node = postponed.pop() if is_forced else waiting.popleft()
+            if node in early and not is_forced:
+                postponed.append(node)
+                continue
             queued.remove(node)
             if not self.children[node].isdisjoint(left):
                 continue
             around = self.adjacent[node] & left
-            if all(len(around - self.adjacent[y]) == 1 for y in self.neighbours[node] & around):
+            if not self.neighbours[node] or all(
+                len(around - self.adjacent[other]) == 1 for other in self.neighbours[node] & around
+            ):
                 sinks.append((node, tuple(sorted(around))))
                 left.remove(node)
-                waiting.extend(sorted(around - queued, reverse=True))
-                queued |= around
+                if again := around - queued:
+                    waiting.extend(sorted(again, reverse=True))
+                    queued |= again
         return dict(reversed(sinks))
 
     def extension(self) -> Pdag:
@@ -205,15 +217,43 @@ class Pdag:
             and dag.colliders() == self.colliders()
         )
 
-    def possible_ancestors(self, nodes: Iterable[int]) -> set[int]:
-        """`nodes`, and all that reach them along arrows and undirected edges."""
+    def undirected_components(self, nodes: Iterable[int]) -> list[set[int]]:
+        """The sets joined by undirected edges that hold `nodes`."""
+        components: list[set[int]] = []
+        placed: set[int] = set()
+        for start in sorted(nodes):
+            if start not in placed:
+                component, frontier = {start}, [start]
+                while frontier:
+                    new = self.neighbours[frontier.pop()] - component
+                    component |= new
+                    frontier.extend(new)
+                components.append(component)
+                placed |= component
+        return components
+
+    def possible_descendants(self, source: int) -> set[int]:
+        """The nodes that `source` causes in some member of this closed graph."""
+        # A shortest causal path has no chord, and any such path along the edges is possible.
+        steps = {(source, node) for node in self.children[source] | self.neighbours[source]}
+        frontier = list(steps)
+        while frontier:
+            previous, node = frontier.pop()
+            onward = (self.children[node] | self.neighbours[node]) - self.adjacent[previous]
+            new = {(node, following) for following in onward - {previous}} - steps
+            steps |= new
+            frontier.extend(new)
+        return {node for _, node in steps}
+
+    def possible_ancestors(self, nodes: Iterable[int], cut: Collection[int] = ()) -> set[int]:
+        """`nodes`, and all that reach them along arrows and undirected edges, not through `cut`."""
         found = set(nodes)
         frontier = list(found)
         while frontier:
             node = frontier.pop()
             new = (self.parents[node] | self.neighbours[node]) - found
             found |= new
-            frontier.extend(new)
+            frontier.extend(new.difference(cut) if cut else new)
         return found
 
     def orientations_at(self, targets: Sequence[int]) -> Iterator[Pdag]:

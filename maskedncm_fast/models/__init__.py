@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from .._core.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from .attention_ncm import AttentionNCM as AttentionNCM
     from .dual_latent_loss import MixedGraphWeights as MixedGraphWeights
     from .dual_latent_loss import dual_latent_loss as dual_latent_loss
     from .dual_latent_loss import mixed_graph_loss as mixed_graph_loss

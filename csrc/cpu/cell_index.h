@@ -1,0 +1,42 @@
+// Where each row of a table of codes falls in a contingency or conditional table.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/simd.h"
+
+namespace maskedncm::MASKEDNCM_ISA {
+
+constexpr int64_t kIndexTile = 1024;
+
+template <class Index, class Code>
+MASKEDNCM_INLINE void sum_strides(const Code* codes, int64_t column_stride, const int64_t* columns,
+                                  const int64_t* strides, int64_t column_count, int64_t rows,
+                                  Index last, std::uint32_t* __restrict cells) {
+  alignas(64) Index sums[kIndexTile];
+  for (int64_t row = 0; row < rows; ++row) sums[row] = 0;
+  for (int64_t i = 0; i < column_count; ++i) {
+    const Code* __restrict column = codes + columns[i] * column_stride;
+    const Index stride = Index(strides[i]);
+    for (int64_t row = 0; row < rows; ++row)
+      sums[row] += Index(std::uint32_t(column[row]) * stride);
+  }
+  // A code out of range gives a wrong cell, but never one outside the table.
+  for (int64_t row = 0; row < rows; ++row) cells[row] = std::min(sums[row], last);
+}
+
+// cells[row] = the sum over i of codes[columns[i], row] * strides[i], for up to kIndexTile rows.
+template <class Code>
+void cell_indices(const Code* codes, int64_t column_stride, const int64_t* columns,
+                  const int64_t* strides, int64_t column_count, int64_t rows, int64_t cell_count,
+                  std::uint32_t* cells) {
+  if (rows == kIndexTile && cell_count <= 1 << 16) {  // narrow sums fill a vector twice as well
+    sum_strides(codes, column_stride, columns, strides, column_count, kIndexTile,
+                std::uint16_t(cell_count - 1), cells);
+  } else {
+    sum_strides(codes, column_stride, columns, strides, column_count, rows,
+                std::uint32_t(cell_count - 1), cells);
+  }
+}
+
+}  // namespace maskedncm::MASKEDNCM_ISA

@@ -1,0 +1,88 @@
+"""Simulate the papers' data sets, or data from any graph."""
+
+import os
+from typing import Any, Literal
+
+from .._core.backend import Backend, choose_device
+from .._core.errors import (
+    Doubts,
+    InputError,
+    check_choice,
+    check_real,
+    check_seed,
+    check_whole,
+    suggestion,
+)
+from .._native import resolve_backend
+from ..data.encoding import MOST_STATES
+from ..graphs.convert import as_graph
+from ..graphs.formats import read_network
+from ..graphs.graph import Graph
+from ..inference.query import Query
+from ..inference.query_text import as_query
+from ..simulation import networks
+from ..simulation.discrete import Scenario, network_model, regional_model
+from ..simulation.result import Simulation
+
+NAMES = ("barley", *networks.SMALL_GRAPHS)
+
+
+def simulate(
+    name: Any,
+    *,
+    rows: int = 10_000,
+    query: Query | str | None = None,
+    states: int = 2,
+    min_gap: float = 0.1,
+    tables: Literal["regional", "network"] = "regional",
+    backend: Backend = "auto",
+    device: Any = "auto",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Simulation:
+    """Rows, the graph that a method would be given, and the truth.
+
+    Args:
+        name: "barley", "chain", "clique", "square" or "kite"; or any graph, or its path.
+        query: What the truth bounds. The named graphs have the paper's query by default.
+        states: Of each variable in the regional canonical model.
+        min_gap: Models are drawn until the query is supported, with true bounds this far apart.
+        tables: "regional" draws a regional canonical model. "network" takes the states and tables
+            of the BIF file that `name` is the path of.
+        device: Checked, as in every job. Rows are always drawn on the CPU.
+    """
+    rows, seed = check_whole("rows", rows, 1), check_seed(seed)
+    check_choice("tables", tables, ("regional", "network"))
+    check_real("states", check_whole("states", states, 2), 2, MOST_STATES // 2)
+    check_real("min_gap", min_gap, 0, 1)
+    choose_device(device)
+    chosen, doubts = resolve_backend(backend), Doubts()
+    asked = None if query is None else as_query(query)
+    if tables == "network":
+        if not isinstance(name, str | os.PathLike) or name in NAMES:
+            raise InputError("tables='network' reads a BIF file. Give its path as the name.")
+        network = read_network(name)
+        scenario = Scenario.of(network.graph, asked)
+        model = network_model(scenario, network, chosen)
+    else:
+        graph, usual_query = _graph_named(name)
+        scenario = Scenario.of(graph, asked or usual_query)
+        sizes = dict.fromkeys(graph.nodes, states)
+        model = regional_model(scenario, sizes, min_gap, seed, chosen, progress, doubts)
+    label = os.path.basename(name) if isinstance(name, str | os.PathLike) else "a graph"
+    data, truth = model.sample(rows, seed=seed), scenario.truth(model, seed)
+    return Simulation(label, data, scenario.dag_class.graph, truth, seed, tuple(doubts))
+
+
+def _graph_named(name: Any) -> tuple[Graph, Query | None]:
+    if isinstance(name, str):
+        key = name.lower().removeprefix("3-")
+        if key == "barley":
+            return networks.barley(), as_query(networks.BARLEY_QUERY)
+        if key in networks.SMALL_GRAPHS:
+            return networks.small_graph(key), as_query(networks.SMALL_QUERY)
+        if not os.path.exists(name):
+            raise InputError(
+                f"{name!r} is neither a data set nor a file. {suggestion(name, NAMES)}"
+            )
+    return as_graph(name), None

@@ -1,0 +1,68 @@
+"""`method="attention"`: every value comes from a trained attention E-NCM."""
+
+from collections.abc import Iterable
+
+from ..inference.evaluation import needed_families
+from ..inference.mechanisms import Family
+from ..inference.members import Member
+from .attention_fit import AttentionFit
+from .attention_mechanisms import AttentionMechanisms
+from .config import AttentionConfig
+from .exact import evaluate
+from .policy import search_by_policy
+from .study import Problem, Search, Solution, Study
+
+
+def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
+    study = problem.study
+    members = problem.members(search, config.most_parent_sets)
+    complete, history = members is not None, {}
+    if members is None:
+        fit = AttentionFit(study.counts, problem.needed_variables, config, study.run)
+        members, history = search_by_policy(problem, config, _Learner(problem, fit))
+        mechanisms = AttentionMechanisms.after(fit, families_of(problem, members))
+    elif isinstance(study.network, AttentionMechanisms):
+        mechanisms = study.network
+    else:
+        mechanisms = train(study, families_of(problem, members), config)
+    if doubt := mechanisms.doubt_about(families_of(problem, members)):
+        problem.doubts.add(doubt)
+    return Solution(
+        "attention",
+        "enumerate" if complete else "policy",
+        evaluate(problem, members, mechanisms),
+        complete,
+        study.run.device,
+        {"loss": mechanisms.losses, **history},
+    )
+
+
+def families_of(problem: Problem, members: Iterable[Member]) -> set[Family]:
+    return {family for m in members for family in needed_families(problem.coded, m.dag)}
+
+
+def train(study: Study, families: set[Family], config: AttentionConfig) -> AttentionMechanisms:
+    return AttentionMechanisms(study.counts, config, study.run).covering(sorted(families))
+
+
+class _Learner:
+    """The network's side of Algorithm 2: it fits the DAGs that the policy draws."""
+
+    def __init__(self, problem: Problem, fit: AttentionFit) -> None:
+        self.problem, self.fit = problem, fit
+
+    def learn(self, members: list[Member], share_done: float) -> None:
+        self.fit.continue_on(sorted(families_of(self.problem, members)), share_done)
+
+    def judge(self, members: list[Member]) -> list[tuple[float, float]]:
+        families = sorted(families_of(self.problem, members))
+        mechanisms = AttentionMechanisms.during(self.fit)
+        mechanisms.prepare(f for f in families if mechanisms.cells(f) <= mechanisms.most_cells)
+        excess = dict(zip(families, self.fit.excess_losses(families), strict=True))
+        return [
+            (
+                self.problem.estimate(member, mechanisms).value,
+                sum(excess[family] for family in needed_families(self.problem.coded, member.dag)),
+            )
+            for member in members
+        ]

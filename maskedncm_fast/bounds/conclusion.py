@@ -1,0 +1,64 @@
+"""From a method's findings to the result, with what the counts say about their support."""
+
+from .._core.config import Config
+from ..inference.evaluation import Estimate
+from .config import SearchConfig
+from .result import Bounds, PossibleEffect
+from .study import Problem, Solution
+
+MOST_UNSUPPORTED = 0.01
+
+
+def counted_range(problem: Problem, solution: Solution) -> list[Estimate]:
+    """The counts' estimate for every joint parent set or, when they are too many, those found."""
+    members = None if solution.complete else problem.members("auto", SearchConfig.most_parent_sets)
+    return [problem.counted(m) for m in members or [found.member for found in solution.findings]]
+
+
+def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
+    study = problem.study
+    findings = sorted(solution.findings, key=lambda found: (found.value, found.member.parent_sets))
+    lowest, highest = findings[0], findings[-1]
+    counted = counted_range(problem, solution)
+    worst_case = min(e.worst_case[0] for e in counted), max(e.worst_case[1] for e in counted)
+    if (share := max(e.unsupported_share for e in counted)) > MOST_UNSUPPORTED:
+        filling = "uniform guesses" if solution.method == "exact" else "the network's guesses"
+        problem.doubts.add(
+            f"Under the intervention, up to {share:.1%} of the probability passes through parent "
+            f"values that the data never shows, and rests on {filling}. The data alone says only "
+            f"[{worst_case[0]:.4f}, {worst_case[1]:.4f}]. More rows or fewer states would help, "
+            "unless those values cannot occur."
+        )
+    effects = tuple(
+        PossibleEffect(
+            found.value,
+            found.member.parent_sets,
+            problem.counted(found.member).unsupported_mass,
+            found.standard_error,
+        )
+        for found in findings
+    )
+    return Bounds(
+        query=str(problem.query),
+        lower=lowest.value,
+        upper=highest.value,
+        complete=solution.complete,
+        unsupported_mass=max(e.unsupported_mass for e in counted),
+        worst_case=worst_case,
+        standard_error=max(lowest.standard_error, highest.standard_error),
+        possible_effects=effects,
+        lower_model=study.model(lowest.member, lowest.mechanisms),
+        upper_model=study.model(highest.member, highest.mechanisms),
+        graph=study.dag_class.graph,
+        rows=round(study.counts.total),
+        method=solution.method,
+        reason=solution.reason,
+        search=solution.search,
+        config=config,
+        backend=study.run.backend,
+        device=solution.device,
+        seed=study.run.seed,
+        history={name: tuple(curve) for name, curve in solution.history.items()},
+        notes=study.counts.notes,
+        warnings=tuple(problem.doubts),
+    )

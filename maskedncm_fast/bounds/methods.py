@@ -1,0 +1,59 @@
+"""The bounding methods, by name. Each is a module here with `solve(problem, config, search)`."""
+
+import importlib
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .._core.config import Config
+from .._core.errors import InputError, check_choice
+from .conclusion import conclude
+from .config import AttentionConfig, ExactConfig
+from .result import Bounds
+from .study import SEARCHES, Problem, Search
+
+
+@dataclass(frozen=True)
+class Method:
+    config_class: type[Config]
+    searches: bool = True  # whether it takes `search`
+    reads_rows: bool = False  # whether it needs `Study.table` beside the counts
+
+
+METHODS = {
+    "auto": Method(AttentionConfig),
+    "exact": Method(ExactConfig),
+    "attention": Method(AttentionConfig),
+}
+
+
+@dataclass(frozen=True)
+class Approach:
+    """A method with its settings, checked."""
+
+    method: str
+    search: Search
+    config: Any
+
+    @staticmethod
+    def of(method: str, search: Search, config: Any) -> "Approach":
+        check_choice("method", method, METHODS)
+        check_choice("search", search, SEARCHES)
+        if search != "auto" and not METHODS[method].searches:
+            raise InputError(f"method={method!r} has a search of its own. Leave `search` out.")
+        if method == "auto" and isinstance(config, ExactConfig):
+            config = AttentionConfig(**asdict(config))
+        return Approach(method, search, METHODS[method].config_class.resolve(config))
+
+    @property
+    def reads_rows(self) -> bool:
+        return METHODS[self.method].reads_rows
+
+    @property
+    def leaves_the_class(self) -> bool:
+        """Whether it asks for counts of families that no member has."""
+        return getattr(self.config, "orders", None) == "any"
+
+    def bound(self, problem: Problem) -> Bounds:
+        # Imported on use, since the neural methods bring in torch.
+        solve = importlib.import_module(f".{self.method}", __package__).solve
+        return conclude(problem, solve(problem, self.config, self.search), self.config)

@@ -1,0 +1,103 @@
+"""What `bound` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import pandas as pd
+
+from .._core.config import Config
+from .._core.plain import plain
+from ..graphs.graph import Graph
+from ..inference.causal_model import CausalModel
+from ..inference.members import ParentSets
+
+
+@dataclass(frozen=True)
+class PossibleEffect:
+    """The query's value in the members whose targets have these parents."""
+
+    value: float
+    parent_sets: ParentSets
+    unsupported_mass: float
+    standard_error: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bounds:
+    """The range of a query over an equivalence class, and what it rests on."""
+
+    query: str
+    lower: float
+    upper: float
+    complete: bool  # False after a search: the true range may be wider
+    unsupported_mass: float  # the most probability that passed through unobserved parent values
+    worst_case: tuple[float, float]  # from the counts, whatever those rows hold
+    standard_error: float  # of the bounds, if they were sampled; zero after elimination
+    possible_effects: tuple[PossibleEffect, ...]  # by rising value
+    lower_model: CausalModel
+    upper_model: CausalModel
+    graph: Graph
+    rows: int
+    method: str
+    reason: str | None  # why method="auto" chose it
+    search: str
+    config: Config
+    backend: str
+    device: str
+    seed: int
+    history: Mapping[str, tuple[float, ...]]  # training curves, by name
+    notes: tuple[str, ...]  # what the reading options did
+    warnings: tuple[str, ...]
+    interval: tuple[float, float] | None = None
+
+    @property
+    def lower_dag(self) -> nx.DiGraph:
+        return self.lower_model.dag
+
+    @property
+    def upper_dag(self) -> nx.DiGraph:
+        return self.upper_model.dag
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """A row for each joint choice of the targets' parents that was examined."""
+        effects = self.possible_effects
+        table = {
+            "value": [effect.value for effect in effects],
+            "parents": [dict(effect.parent_sets) for effect in effects],
+            "unsupported_mass": [effect.unsupported_mass for effect in effects],
+        }
+        if any(effect.standard_error for effect in effects):
+            table["standard_error"] = [effect.standard_error for effect in effects]
+        return pd.DataFrame(table)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON types. A DAG is its list of arcs."""
+        names = (
+            "query lower upper interval complete unsupported_mass worst_case standard_error "
+            "effects rows method reason search config backend device seed notes warnings"
+        )
+        return {
+            **{name: plain(getattr(self, name)) for name in names.split()},
+            "lower_dag": plain(sorted(self.lower_dag.edges)),
+            "upper_dag": plain(sorted(self.upper_dag.edges)),
+        }
+
+    def __repr__(self) -> str:
+        count = len(self.possible_effects)
+        examined = f"all {count:,}" if self.complete else f"a search that kept {count:,}"
+        lines = [
+            f"{self.query} lies in [{self.lower:.4f}, {self.upper:.4f}]",
+            f"  method: {self.method}, on {self.rows:,} rows ({self.backend}, {self.device})",
+            *([f"  because: {self.reason}"] if self.reason else []),
+            f"  parent sets: {examined}",
+        ]
+        if self.standard_error:
+            lines.append(f"  sampled, with a standard error of {self.standard_error:.2g}")
+        if self.unsupported_mass:
+            low, high = self.worst_case
+            worst = f"[{low:.4f}, {high:.4f}]"
+            lines.append(f"  unsupported mass: {self.unsupported_mass:.2g}, so at worst {worst}")
+        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

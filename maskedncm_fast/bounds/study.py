@@ -1,0 +1,107 @@
+"""What a bounding method is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from .._core.backend import ChosenBackend
+from .._core.errors import Doubts, InputError
+from ..data.counts import Counts
+from ..data.table import Table
+from ..inference.causal_model import CausalModel
+from ..inference.coded_query import CodedQuery, code_query
+from ..inference.evaluation import SAMPLES, Estimate, estimate
+from ..inference.mechanisms import CountMechanisms, Mechanisms
+from ..inference.members import DagClass, Member
+from ..inference.query import Query
+
+Search = Literal["auto", "enumerate", "policy"]
+SEARCHES = ("auto", "enumerate", "policy")
+MOST_ENUMERATED = 100_000
+
+
+@dataclass(frozen=True)
+class Run:
+    """The options that every job takes, settled."""
+
+    backend: ChosenBackend
+    device: str
+    seed: int
+    progress: bool | None
+
+
+@dataclass(eq=False)
+class Study:
+    """A class and its data: what all the queries about them share."""
+
+    dag_class: DagClass
+    counts: Counts
+    run: Run
+    table: Table | None = None  # kept only for the methods that read rows
+    network: Mechanisms | None = None  # trained ahead, for many queries at once
+
+    @cached_property
+    def frequencies(self) -> CountMechanisms:
+        return CountMechanisms(self.counts, self.run.backend)
+
+    def model(self, member: Member, mechanisms: Mechanisms) -> CausalModel:
+        nodes, parents = self.dag_class.graph.nodes, self.dag_class.completed(member.dag)
+        return CausalModel(nodes, parents, self.counts.states, mechanisms, self.counts.unusable)
+
+
+class Problem:
+    """One query about a study."""
+
+    def __init__(self, study: Study, query: Query, samples: int = SAMPLES) -> None:
+        self.study, self.query, self.samples = study, query, samples
+        self.needed_variables = study.dag_class.needed_variables(query)
+        study.counts.require(sorted(self.needed_variables))
+        self.coded: CodedQuery = code_query(query, study.counts.states)
+        self.doubts = Doubts()
+        self._counted: dict[Member, Estimate] = {}
+
+    def members(self, search: Search, most: int) -> list[Member] | None:
+        """One member for each joint parent set, or None when the policy is to search them."""
+        if search == "policy":
+            return None
+        most = max(most, MOST_ENUMERATED) if search == "enumerate" else most
+        members = self.study.dag_class.members(self.query, most)
+        if members is None and search == "enumerate":
+            raise InputError(
+                f"The parents of {', '.join(self.query.targets)} can be chosen in over {most:,} "
+                "ways, too many to enumerate. Use search='policy', or orient some of their edges."
+            )
+        return members
+
+    def estimate(self, member: Member, mechanisms: Mechanisms) -> Estimate:
+        return estimate(self.coded, member.dag, mechanisms, self.study.run.seed, self.samples)
+
+    def counted(self, member: Member) -> Estimate:
+        """The member's value from the count tables."""
+        if member not in self._counted:
+            self._counted[member] = self.estimate(member, self.study.frequencies)
+        return self._counted[member]
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The query's value in one member, and the mechanisms that give it."""
+
+    member: Member
+    mechanisms: Mechanisms
+    value: float
+    standard_error: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    method: str
+    search: str
+    findings: Sequence[Finding]
+    complete: bool  # whether every joint parent set is among the findings
+    device: str = "cpu"
+    history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # curves, by name
+    reason: str | None = None  # why "auto" chose the method

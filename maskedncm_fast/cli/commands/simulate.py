@@ -1,0 +1,49 @@
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..options import add_job_options, job_options, print_result
+
+HELP = "Write a simulated data set, with its graph and its truth."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", help="barley, chain, clique, square, kite, or a graph file")
+    parser.add_argument("--rows", type=int, default=10_000)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--query", metavar="TEXT", help="the query whose true bounds are wanted")
+    parser.add_argument("--states", type=int, default=2, help="of each variable")
+    parser.add_argument("--min-gap", type=float, default=0.1, help="between the true bounds")
+    parser.add_argument("--tables", default="regional", help="'network' takes a BIF file's own")
+    add_job_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from ...api.simulate import simulate
+
+    names = ("rows", "query", "states", "min_gap", "tables")
+    own = {name: getattr(options, name) for name in names}
+    simulation = simulate(options.name, **own, **job_options(options))
+    written = _write(simulation, options.out)
+    print_result(simulation, options)
+    print(f"Wrote {', '.join(written)} in {options.out}", file=sys.stderr)
+
+
+def _write(simulation: Any, folder: Path) -> list[str]:
+    import pyarrow as pa
+    from pyarrow import csv
+
+    from ..._core.files import atomic_write, write_text
+    from ...graphs.formats import write_graph
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with atomic_write(folder / "data.csv") as file:
+        csv.write_csv(pa.Table.from_pandas(simulation.data, preserve_index=False), file)
+    graphs = {"graph.txt": simulation.graph, "true_graph.txt": simulation.truth.graph}
+    graphs = {name: graph for name, graph in graphs.items() if graph is not None}
+    for name, graph in graphs.items():
+        write_graph(graph, folder / name)
+    write_text(folder / "truth.json", json.dumps(simulation.to_dict()["truth"]) + "\n")
+    return ["data.csv", *graphs, "truth.json"]

@@ -1,0 +1,56 @@
+"""Counts and groups rows of codes."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from .. import _native
+from .._core.backend import ChosenBackend
+from .._core.ragged import ragged
+from ..reference.count_cells import count_cells as reference_count_cells
+
+
+def count_cells(
+    codes: np.ndarray,
+    sizes: Sequence[int],
+    groups: Sequence[Sequence[int]],
+    weights: np.ndarray | None,
+    backend: ChosenBackend,
+) -> list[np.ndarray]:
+    """The flat contingency table of each group of columns, from one pass over `codes`."""
+    if backend == "reference":
+        return reference_count_cells(codes, sizes, groups, weights)
+    ends = list(accumulate((math.prod(sizes[c] for c in group) for group in groups), initial=0))
+    counts = np.empty(ends[-1])
+    lines, size_array = np.ascontiguousarray(codes), np.array(sizes, np.int64)
+    _native.call("count_cells", lines, codes.shape[1], size_array, *ragged(groups), weights, counts)
+    return [counts[start:end] for start, end in pairwise(ends)]
+
+
+def group_rows(
+    lines: Sequence[np.ndarray] | np.ndarray, sizes: Sequence[int], rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows in sorted order. Returns each row's number, and one row of each."""
+    key, span = np.zeros(rows, np.int64), 1
+    for line, size in zip(lines, sizes, strict=True):
+        if span * size >= 2**63:
+            key, span = _renumber(key, span)
+        key *= size
+        key += line
+        span *= size
+    key, span = _renumber(key, span)
+    examples = np.empty(span, np.int64)
+    examples[key] = np.arange(rows)
+    return key, examples
+
+
+def _renumber(key: np.ndarray, span: int) -> tuple[np.ndarray, int]:
+    if span > 8 * len(key):
+        distinct, numbers = np.unique(key, return_inverse=True)
+        return numbers, len(distinct)
+    present = np.zeros(span, bool)
+    present[key] = True
+    numbers = np.cumsum(present) - 1
+    return numbers[key], int(numbers[-1]) + 1

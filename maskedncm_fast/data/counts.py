@@ -1,0 +1,159 @@
+"""All that a class of DAGs needs to know about a table: counts over a few groups of columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from .._core.backend import ChosenBackend
+from .._core.errors import DataError
+from .contingency import count_cells, group_rows
+from .table import Table
+
+_MOST_DENSE_CELLS = 2**20
+# The tables of one native pass are held at once, once for each thread.
+_MOST_CELLS_PER_PASS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class JointCounts:
+    """The distinct rows of some columns, in sorted order, and how often each occurs."""
+
+    names: tuple[str, ...]
+    codes: np.ndarray  # [names, distinct rows]
+    counts: np.ndarray  # [distinct rows], float64 and positive
+
+    @staticmethod
+    def tally(
+        names: Sequence[str],
+        lines: Sequence[np.ndarray],
+        sizes: Sequence[int],
+        weights: np.ndarray | None,
+    ) -> JointCounts:
+        numbers, examples = group_rows(lines, sizes, len(lines[0]))
+        counts = np.bincount(numbers, weights).astype(float, copy=False)
+        examples = examples[counts > 0]
+        codes = np.stack([line[examples] for line in lines])
+        return JointCounts(tuple(names), codes, counts[counts > 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Joint counts of some groups of columns ("bags"), and so of every subset of a bag."""
+
+    states: Mapping[str, pd.Index]
+    bags: tuple[JointCounts, ...]
+    unusable: Mapping[str, str] = field(default_factory=dict)  # left-out columns, with the reason
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(states) for name, states in self.states.items()}
+
+    @cached_property
+    def total(self) -> float:
+        """The number of rows."""
+        return float(self.bags[0].counts.sum())
+
+    @cached_property
+    def _bags_holding(self) -> dict[str, list[JointCounts]]:
+        holding: dict[str, list[JointCounts]] = {name: [] for name in self.states}
+        for bag in sorted(self.bags, key=lambda bag: len(bag.counts)):
+            for name in bag.names:
+                holding[name].append(bag)
+        return holding
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.unusable:
+                raise DataError(self.unusable[name])
+
+    def bag_of(self, names: Sequence[str]) -> JointCounts:
+        self.require(names)
+        wanted = set(names)
+        return next(bag for bag in self._bags_holding[names[-1]] if wanted.issubset(bag.names))
+
+    def dense(self, names: Sequence[str], backend: ChosenBackend) -> np.ndarray:
+        """The flat contingency table of `names`, the last varying fastest."""
+        bag = self.bag_of(names)
+        sizes, columns = [self.sizes[n] for n in bag.names], [bag.names.index(n) for n in names]
+        return count_cells(bag.codes, sizes, [columns], bag.counts, backend)[0]
+
+    def entropy(self, names: tuple[str, ...]) -> float:
+        if names not in self._entropies:
+            shares = self.sparse(names).counts / self.total
+            self._entropies[names] = -float(shares @ np.log(shares))
+        return self._entropies[names]
+
+    @cached_property
+    def _entropies(self) -> dict[tuple[str, ...], float]:
+        return {(): 0.0}
+
+    def sparse(self, names: Sequence[str]) -> JointCounts:
+        bag = self.bag_of(names)
+        if bag.names == tuple(names):
+            return bag
+        lines = [bag.codes[bag.names.index(name)] for name in names]
+        return JointCounts.tally(names, lines, [self.sizes[name] for name in names], bag.counts)
+
+
+def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBackend) -> Counts:
+    """Count each group of columns, less any that the table lacks."""
+    position = {name: column for column, name in enumerate(table.names)}
+    sizes = [len(table.states[name]) for name in table.names]
+    bags: dict[tuple[str, ...], JointCounts] = {}
+    passes: list[dict[tuple[str, ...], list[int]]] = []
+    cells_in_pass = _MOST_CELLS_PER_PASS
+    wanted = maximal_groups([name for name in group if name in position] for group in groups)
+    for names in wanted:
+        columns = [position[name] for name in names]
+        own_sizes = [sizes[column] for column in columns]
+        cells = math.prod(own_sizes)
+        if cells > min(_MOST_DENSE_CELLS, max(4096, 4 * table.rows)):
+            lines = [table.codes[column] for column in columns]
+            bags[names] = JointCounts.tally(names, lines, own_sizes, table.weights)
+            continue
+        if cells_in_pass + cells > _MOST_CELLS_PER_PASS:
+            passes.append({})
+            cells_in_pass = 0
+        passes[-1][names] = columns
+        cells_in_pass += cells
+    for batch in passes:
+        tables = count_cells(table.codes, sizes, list(batch.values()), table.weights, backend)
+        for (names, columns), counts in zip(batch.items(), tables, strict=True):
+            seen = np.flatnonzero(counts)
+            codes = unravel(seen, [sizes[column] for column in columns]).astype(table.codes.dtype)
+            bags[names] = JointCounts(names, codes, counts[seen])
+    return Counts(table.states, tuple(bags[n] for n in wanted), table.unusable, table.notes)
+
+
+def maximal_groups(groups: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    """The groups that lie inside no other."""
+    kept: list[tuple[str, ...]] = []
+    holding: dict[str, list[set[str]]] = {}
+    for group in sorted(filter(None, map(tuple, groups)), key=lambda g: (-len(g), g)):
+        own = set(group)
+        if not any(own <= other for other in holding.get(group[-1], ())):
+            kept.append(group)
+            for name in group:
+                holding.setdefault(name, []).append(own)
+    return kept
+
+
+def strides_of(sizes: Sequence[int]) -> list[int]:
+    """Of a flat table whose last axis varies fastest."""
+    strides = [1] * len(sizes)
+    for axis in range(len(sizes) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * sizes[axis]
+    return strides
+
+
+def unravel(cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """The codes [axes, cells] of cells in a flat table. Unlike NumPy's, it takes any axis count."""
+    shape = np.array([strides_of(sizes), sizes], np.int64)[:, :, None]
+    return cells // shape[0] % shape[1]

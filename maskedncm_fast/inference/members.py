@@ -1,0 +1,132 @@
+"""The members of a class that a query can tell apart: one for each joint choice of parents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from .._core.errors import QueryError, suggestion
+from ..graphs.graph import Graph
+from ..graphs.pdag import Parents, Pdag
+from .mechanisms import Dag
+from .query import Query
+
+ParentSets = tuple[tuple[str, tuple[str, ...]], ...]  # each target with its parents
+_MOST_REMEMBERED_NODES = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    parent_sets: ParentSets
+    dag: Dag  # over the query's possible ancestors; `DagClass.completed` adds the rest
+
+
+class DagClass:
+    """A graph's class, by name."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.pdag = graph._as_class()
+        self._members: dict[tuple[tuple[str, ...], ...], list[Member]] = {}
+
+    @cached_property
+    def one_member(self) -> Dag:
+        return self.named(self.pdag.member_parents())
+
+    @cached_property
+    def is_one_of_several_dags(self) -> bool:
+        """Whether the graph was drawn as a DAG, though other DAGs are equivalent to it."""
+        return not self.graph.undirected and any(self.pdag.equivalence_class().neighbours)
+
+    def bags(self, any_orientation: bool = False) -> list[tuple[str, ...]]:
+        """Groups of columns that hold every family of every member, or of any orientation."""
+        # Equivalent DAGs have the same maximal families, so one member's are enough.
+        dag = self.one_member
+        if any_orientation:
+            pairs = enumerate(zip(self.pdag.parents, self.pdag.neighbours, strict=True))
+            dag = self.named({node: tuple(sorted(own | beside)) for node, (own, beside) in pairs})
+        return [(*parents, child) for child, parents in dag.items()]
+
+    def completed(self, dag: Dag) -> Dag:
+        return {**self.one_member, **dag}
+
+    def named(self, parents: Parents) -> Dag:
+        name = self.pdag.names.__getitem__
+        return {name(node): tuple(map(name, own)) for node, own in parents.items()}
+
+    def numbers(self, names: tuple[str, ...] | list[str]) -> list[int]:
+        return [self.pdag.index[name] for name in names]
+
+    def check(self, query: Query) -> None:
+        """Refuse unknown variables, and conditions that the intervention may change."""
+        for name in (*query.observed, *query.targets):
+            if name not in self.pdag.index:
+                hint = suggestion(name, self.pdag.names)
+                raise QueryError(f"The query names {name!r}, which is not in the graph. {hint}")
+        for term in query.terms:
+            for target, _ in term.do if term.given else ():
+                reached = self.pdag.possible_descendants(self.pdag.index[target])
+                for condition in term.given:
+                    if self.pdag.index[condition.name] in reached:
+                        raise QueryError(
+                            f"The query is conditioned on {condition.name!r}, which {target!r} "
+                            "causes in some DAG of the class. The intervention would change who "
+                            "meets the condition, so the answer would be no effect on a fixed "
+                            "group. Remove the condition, or orient the edges that rule this out."
+                        )
+
+    def needed_variables(self, query: Query) -> set[str]:
+        """The targets, and every variable that the value may rest on."""
+        needed = set(self.numbers(query.targets))
+        for term in query.terms:
+            targets = self.numbers([name for name, _ in term.do])
+            needed |= self.pdag.possible_ancestors(self.numbers(term.observed_names), targets)
+        return set(self.pdag.names_of(needed))
+
+    def scope(self, query: Query) -> set[int]:
+        return self.pdag.possible_ancestors(self.numbers(query.observed + query.targets))
+
+    def members(self, query: Query, most: int) -> list[Member] | None:
+        """One member for each joint choice of the targets' parents, or None past `most`."""
+        key = query.targets, query.observed
+        found = self._members.get(key)
+        if found is None:
+            if 2 ** max(map(self._clique_beside, self.numbers(query.targets)), default=0) > most:
+                return None
+            found = list(islice(self.each_member(query), most + 1))
+            if len(self._members) * len(self.pdag.names) > _MOST_REMEMBERED_NODES:
+                self._members = {}
+            if len(found) <= most:
+                self._members[key] = found
+        return found if len(found) <= most else None
+
+    def each_member(self, query: Query) -> Iterator[Member]:
+        scope = self.scope(query)
+        for oriented in self.pdag.orientations_at(self.numbers(query.targets)):
+            yield self._member_of(oriented, query, scope)
+
+    def member_with(self, query: Query, parents: Mapping[str, tuple[str, ...]]) -> Member:
+        """The member that `members` would give for this valid choice of the targets' parents."""
+        oriented = self.pdag.copy()
+        for target in self.numbers(query.targets):
+            own = parents[oriented.names[target]]
+            for other in list(oriented.neighbours[target]):
+                oriented.orient(
+                    *((other, target) if oriented.names[other] in own else (target, other))
+                )
+        oriented.close()
+        return self._member_of(oriented, query, self.scope(query))
+
+    def _member_of(self, oriented: Pdag, query: Query, scope: set[int]) -> Member:
+        # Putting the outcomes early leaves them few ancestors to train and to eliminate.
+        dag = self.named(oriented.member_parents(scope, early=self.numbers(query.observed)))
+        return Member(tuple((target, dag[target]) for target in query.targets), dag)
+
+    def _clique_beside(self, node: int) -> int:
+        """The size of an undirected clique of neighbours: any subset of it can be the parents."""
+        size, candidates = 0, self.pdag.neighbours[node]
+        while candidates:
+            size, candidates = size + 1, candidates & self.pdag.neighbours[min(candidates)]
+        return size

@@ -1,0 +1,176 @@
+"""Queries as the user states them, in names and labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core.errors import QueryError
+
+BARE_WORD = re.compile(r"""[^\s,|(){}\[\]=<>!'"]+""")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`name relation values`, where the relation is "in", "not in", "<", "<=", ">" or ">="."""
+
+    name: str
+    relation: str
+    values: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        name, values = _quoted(self.name), ", ".join(map(_state_text, self.values))
+        if not self.relation.endswith("in"):
+            return f"{name} {self.relation} {values}"
+        if len(self.values) == 1:
+            return f"{name}{'=' if self.relation == 'in' else '!='}{values}"
+        return f"{name} {self.relation} {{{values}}}"
+
+
+@dataclass(frozen=True)
+class Term:
+    """P(outcome | do(...), given), or E[name | do(...), given] when `outcome` is a name."""
+
+    outcome: tuple[Condition, ...] | str
+    do: tuple[tuple[str, Any], ...]
+    given: tuple[Condition, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.outcome:
+            raise QueryError("The query has no outcome. Name one, as in P(y=1 | do(x=0)).")
+        targets = [name for name, _ in self.do]
+        for name in targets:
+            if targets.count(name) > 1:
+                raise QueryError(f"The query intervenes on {name!r} twice. Give it one state.")
+            if name in self.outcome_names:
+                raise QueryError(
+                    f"{name!r} is both an outcome and intervened on, so its value is simply the "
+                    "one that it was set to. Take it out of the outcomes or out of do(...)."
+                )
+        for condition in self.given:
+            if condition.name in targets or condition.name in self.outcome_names:
+                role = "intervened on" if condition.name in targets else "an outcome"
+                raise QueryError(
+                    f"{condition.name!r} is both a condition and {role}. Remove the condition."
+                )
+
+    @property
+    def outcome_names(self) -> list[str]:
+        outcome = self.outcome
+        return [outcome] if isinstance(outcome, str) else [c.name for c in outcome]
+
+    @property
+    def observed_names(self) -> list[str]:
+        return [*self.outcome_names, *(condition.name for condition in self.given)]
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{_quoted(name)}={_state_text(state)}" for name, state in self.do)
+        after = ", ".join([*([f"do({settings})"] if self.do else []), *map(str, self.given)])
+        after = f" | {after}" if after else ""
+        if isinstance(self.outcome, str):
+            return f"E[{_quoted(self.outcome)}{after}]"
+        return f"P({', '.join(map(str, self.outcome))}{after})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Query:
+    """`Query({"y": 1}, do={"x": 0})` is P(y=1 | do(x=0)).
+
+    A list or set of states means any of them. A name alone as `outcome` is its expectation. One
+    query minus another is their difference, computed within each DAG.
+    """
+
+    terms: tuple[Term, ...]  # one, or two to subtract
+
+    def __init__(
+        self,
+        outcome: Mapping[Any, Any] | str,
+        *,
+        do: Mapping[Any, Any] | None = None,
+        given: Mapping[Any, Any] | None = None,
+    ) -> None:
+        term = Term(
+            outcome if isinstance(outcome, str) else _conditions("outcome", outcome),
+            settings_of(do),
+            _conditions("given", {} if given is None else given),
+        )
+        object.__setattr__(self, "terms", (term,))
+
+    @staticmethod
+    def of_terms(*terms: Term) -> Query:
+        if len(terms) > 2:
+            raise QueryError("A query is one term, or the difference of two. Split this one up.")
+        query = object.__new__(Query)
+        object.__setattr__(query, "terms", terms)
+        return query
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The variables that are intervened on."""
+        return tuple(sorted({name for term in self.terms for name, _ in term.do}))
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The outcomes and the conditions."""
+        return tuple(sorted({name for term in self.terms for name in term.observed_names}))
+
+    def __sub__(self, other: Query) -> Query:
+        if not isinstance(other, Query):
+            return NotImplemented
+        return Query.of_terms(*self.terms, *other.terms)
+
+    def __str__(self) -> str:
+        return " - ".join(map(str, self.terms))
+
+    def __repr__(self) -> str:
+        return f"<Query {self}>"
+
+
+def settings_of(do: Any) -> tuple[tuple[str, Any], ...]:
+    """An intervention as (name, state) pairs."""
+    settings = _conditions("do", {} if do is None else do)
+    for setting in settings:
+        if len(setting.values) > 1:
+            raise QueryError(f"`do` gives {setting.name!r} several states. Set it to one.")
+    return tuple((setting.name, setting.values[0]) for setting in settings)
+
+
+def _conditions(role: str, states: Any) -> tuple[Condition, ...]:
+    if not isinstance(states, Mapping):
+        raise QueryError(f"`{role}` maps names to states, as in {{'x': 1}}; it is not {states!r}.")
+    conditions = []
+    for name, state in states.items():
+        is_several = isinstance(state, list | tuple | set | frozenset | range | np.ndarray)
+        values = [
+            v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v
+            for v in (state if is_several else [state])
+        ]
+        if not values:
+            raise QueryError(f"`{role}` gives {name!r} no states. List one or more.")
+        conditions.append(Condition(str(name), "in", tuple(sorted(values, key=str))))
+    return tuple(conditions)
+
+
+def bare_value(word: str) -> Any:
+    """What a state means without quotes: a number, if it is written as Python would write it."""
+    for number in (int, float):
+        try:
+            if str(number(word)) == word and word[-1].isdigit():
+                return number(word)
+        except ValueError:
+            continue
+    return word
+
+
+def _quoted(text: str, always: bool = False) -> str:
+    if not always and BARE_WORD.fullmatch(text):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _state_text(state: Any) -> str:
+    return _quoted(str(state), always=isinstance(state, str) and bare_value(state) != state)

@@ -1,0 +1,53 @@
+"""The regional canonical model (`c2-scale 2`) of the masked-NCM paper's experiments."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._core.errors import InputError
+from ..inference.mechanisms import Dag, Family
+
+_REGIONS = 40
+_MOST_PARENT_VALUES = 2**20
+
+
+def regional_tables(
+    dag: Dag, sizes: Mapping[str, int], rng: np.random.Generator
+) -> dict[Family, np.ndarray]:
+    """Each variable's exact conditional table under one draw of the model.
+
+    A variable has one uniform noise, 40 random intervals, and a default. Each of these holds a
+    random output for every value of the parents, and the last interval around the noise decides.
+    """
+    families = sorted(dag.items())
+    tables = {}
+    for (child, parents), lengths in zip(families, _visible_lengths(len(dag), rng), strict=True):
+        rows, states = math.prod(sizes[parent] for parent in parents), sizes[child]
+        if rows > _MOST_PARENT_VALUES:
+            raise InputError(
+                f"The parents of {child!r} have {rows:,} values, and a simulated table can have "
+                f"{_MOST_PARENT_VALUES:,}. Give it fewer parents, or them fewer states."
+            )
+        lengths = lengths[lengths > 0]
+        outputs = (rng.random((rows, len(lengths))) * states).astype(np.int64)
+        cells = outputs + np.arange(0, rows * states, states)[:, None]
+        weights = np.broadcast_to(lengths, cells.shape).ravel()
+        tables[child, parents] = np.bincount(cells.ravel(), weights, rows * states).reshape(
+            rows, -1
+        )
+    return tables
+
+
+def _visible_lengths(variables: int, rng: np.random.Generator) -> np.ndarray:
+    """[variables, 1 + regions]: the share of each variable's noise that each region decides."""
+    ends = np.sort(rng.random((variables, 1 + _REGIONS, 2)), axis=2)
+    ends[:, 0] = 0, 1
+    cuts = np.sort(ends.reshape(variables, -1), axis=1)
+    middles = ((cuts[:, 1:] + cuts[:, :-1]) / 2)[:, :, None]
+    covers = (ends[:, None, :, 0] <= middles) & (middles <= ends[:, None, :, 1])
+    last = _REGIONS - covers[:, :, ::-1].argmax(axis=2)
+    slots = last + np.arange(variables)[:, None] * (1 + _REGIONS)
+    return np.bincount(slots.ravel(), np.diff(cuts).ravel(), ends[..., 0].size).reshape(
+        variables, -1
+    )
