@@ -32,3 +32,11 @@ def public_data():
     if not folder:
         pytest.skip("set MASKEDNCM_DATA to the folder of public networks and data")
     return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from maskedncm_fast._native import cuda
+
+        if reason := cuda.obstacle():
+            pytest.skip(reason)

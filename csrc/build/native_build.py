@@ -10,10 +10,11 @@ import sys
 from pathlib import Path
 
 from cpu_module import build_cpu_module
-from toolchain import CSRC, EXTENSION_SUFFIX, BuildError, is_strict
+from cuda_module import build_cuda_module
+from toolchain import CSRC, EXTENSION_SUFFIX, BuildError, NotAttempted, is_strict
 
 REPORT_NAME = "build_report.json"
-_BUILDERS = {"cpu": build_cpu_module}
+_BUILDERS = {"cpu": build_cpu_module, "cuda": build_cuda_module}
 
 
 def build_native(destination: Path, scratch: Path) -> list[Path]:
@@ -27,6 +28,9 @@ def build_native(destination: Path, scratch: Path) -> list[Path]:
         try:
             _replace(build(folder), target)
             written.append(target)
+        except NotAttempted as reason:
+            target.unlink(missing_ok=True)
+            failures[name] = str(reason)
         except BuildError as error:
             if is_strict():
                 raise

@@ -1,6 +1,7 @@
 """Finds the compiler and ninja, and runs a ninja file."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,10 +12,15 @@ from pathlib import Path
 
 CSRC = Path(__file__).resolve().parent.parent
 EXTENSION_SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+_ERROR = re.compile(r"\b(error|fatal) *:", re.IGNORECASE)
 
 
 class BuildError(Exception):
     """A module could not be built. The text is shown to the user."""
+
+
+class NotAttempted(Exception):
+    """An optional module was left out, which is no fault even in a strict build."""
 
 
 def find_compiler() -> list[str]:
@@ -70,7 +76,7 @@ def run_ninja(lines: list[str], folder: Path) -> None:
     print(done.stdout, end="")
     if done.returncode:
         lines = done.stdout.splitlines() or ["ninja printed nothing"]
-        cause = next((line for line in lines if "error:" in line.lower()), lines[-1])
+        cause = next((line for line in lines if _ERROR.search(line)), lines[-1])
         raise BuildError(f"the build failed: {cause.strip()[:300]}")
 
 

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "cpu/gemm.h"
+#include "maths/squarings.h"
 #include "runtime/threads.h"
 
 namespace maskedncm::MASKEDNCM_ISA {
@@ -26,24 +27,6 @@ template <class T>
 constexpr int64_t stride_for(int64_t n) {
   const int64_t width = round_up(n, kLanes<T>);
   return width * sizeof(T) % 512 == 0 ? width + 64 / int64_t(sizeof(T)) : width;
-}
-
-template <class T>
-double squarings_to_gain(double bits) {
-  constexpr double log2_factorial_11 = 25.25;
-  return std::max(0., std::ceil((bits - log2_factorial_11 + std::numeric_limits<T>::digits) / 10));
-}
-
-// After s squarings, a series of degree 10 misses a share k^11 / (11! 2^(10 s)) at most of the
-// walks of length k. Those that matter are a path, of up to n steps but not so long that it
-// underflows, and about `norm` further steps.
-template <class T>
-int squarings_for(int64_t n, double norm) {
-  int64_t path = 1;
-  for (double weight = norm; path < n && weight > std::numeric_limits<T>::min();) {
-    weight *= norm / double(++path);
-  }
-  return int(squarings_to_gain<T>(11 * std::log2(path + norm)));
 }
 
 // The same share of all walks is e^norm norm^11 / (11! 2^(10 s)) at most. That asks for fewer

@@ -5,14 +5,11 @@
 #include <vector>
 
 #include "cpu/simd.h"
+#include "maths/valuation.h"
 
 namespace maskedncm::MASKEDNCM_ISA::valuation {
 
 using Index = std::int32_t;
-
-enum Action : Index { kEvaluate, kReadStart, kReadFixed };
-enum Output : Index { kSigmoid, kTanh, kSoftmax, kIdentity };
-enum Activation : int64_t { kHiddenRelu, kHiddenTanh };
 
 struct Step {
   Index variable, action, row, first_source;

@@ -180,10 +180,7 @@ void squash_backward(Index output, int64_t width, int64_t lanes, const T* values
       mean += load(values + at) * load(value_grad + at);
     for (int64_t at = lane; at < end; at += kStride) {
       const Vec<T> y = load(values + at), grad = load(value_grad + at);
-      store(logit_grad + at, output == kSigmoid   ? grad * y * (T(1) - y)
-                             : output == kTanh    ? grad * (T(1) - y * y)
-                             : output == kSoftmax ? y * (grad - mean)
-                                                  : grad);
+      store(logit_grad + at, logit_gradient(output, y, grad, mean));
     }
   }
 }

@@ -37,6 +37,7 @@ Gradients = Callable[
 
 _NAMESPACE = "maskedncm_fast"
 _library = torch.library.Library(_NAMESPACE, "FRAGMENT")
+cuda_kernels: dict[str, Callable[..., Any]] = {}  # by operator, for the tests' emulator
 
 
 def define_operator(
@@ -47,16 +48,18 @@ def define_operator(
     cuda: Callable[..., Any] | None = None,
     gradients: Gradients | None = None,
     reference: Callable[..., Tensor] | None = None,
+    tags: Sequence[torch.Tag] = (),
 ) -> Callable[..., Any]:
     """Register an operator whose arguments are tensors, optional tensors and plain values.
 
     `reference` takes the same arguments and returns the result. It is differentiated in place of
     `gradients` when the gradient must itself be differentiable.
     """
-    name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
     _library.impl(name, _on_contiguous(cpu), "CPU")
     if cuda:
-        _library.impl(name, _on_contiguous(cuda), "CUDA")
+        cuda_kernels[name] = _on_contiguous(cuda)
+        _library.impl(name, cuda_kernels[name], "CUDA")
     torch.library.register_fake(f"{_NAMESPACE}::{name}", fake, lib=_library)
     if gradients:
         if reference is None:

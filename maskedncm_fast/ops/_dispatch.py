@@ -21,6 +21,7 @@ from .. import _native
 from .._core.backend import Backend, ChosenBackend, choose_backend
 from .._core.errors import BackendError, InputError
 from .._native.operators import is_transformed
+from ._cuda import self_check
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOATS = (*_HALVES, torch.float32, torch.float64)
@@ -98,13 +99,16 @@ def dispatch(
     reference: Callable[..., Tensor],
     dtype: torch.dtype,
     *arguments: Any,
+    cuda_limit: Callable[..., str | None] | None = None,
 ) -> Tensor:
     """Run one of an operator's two forms on `arguments`, the first of which is a tensor.
 
     Floating-point tensors reach it as float64 if `dtype` is float64, and as float32 otherwise,
-    with autocast off. The result is returned as `dtype`.
+    with autocast off. The result is returned as `dtype`. `cuda_limit(dtype, *arguments)` names
+    the limit of the CUDA kernels that these arguments pass, if any.
     """
     leader = arguments[0]
+    working = torch.float64 if dtype == torch.float64 else torch.float32
     if backend in ("auto", "native") and is_transformed():
         if backend == "native":
             raise BackendError(
@@ -113,10 +117,10 @@ def dispatch(
             )
         function = reference
     else:
-        chosen = backend_on(backend, str(leader.device), name)
+        limit = cuda_limit(working, *arguments) if cuda_limit and leader.is_cuda else None
+        chosen = backend_on(backend, str(leader.device), name, limit)
         function = native if chosen == "native" else reference
 
-    working = torch.float64 if dtype == torch.float64 else torch.float32
     converted = [
         a.to(working) if isinstance(a, Tensor) and a.dtype != working and a.dtype in _FLOATS else a
         for a in arguments
@@ -129,10 +133,12 @@ def dispatch(
     return result if result.dtype == dtype else result.to(dtype)
 
 
-def backend_on(backend: Backend, device: str, name: str) -> ChosenBackend:
+def backend_on(backend: Backend, device: str, name: str, limit: str | None = None) -> ChosenBackend:
     """The backend that the operator `name` runs on `device`."""
-    if device == "meta":
+    if device == "meta" or backend not in ("auto", "native"):
         return choose_backend(backend, None)
+    if device.startswith("cuda"):
+        return choose_backend(backend, limit or self_check.obstacle(name, device))
     if device == "cpu":
         return choose_backend(backend, _native.obstacle())
     return choose_backend(backend, f"`{name}` has no kernel for {device}")

@@ -11,6 +11,7 @@ from .._core.backend import Backend
 from .._core.errors import InputError
 from .._native.operators import define_operator
 from ..reference.acyclicity import acyclicity as reference_acyclicity
+from ._cuda import acyclicity as cuda
 from ._dispatch import check_floats, dispatch
 
 
@@ -53,6 +54,7 @@ def _gradients(
 _operator = define_operator(
     "acyclicity(Tensor m, bool with_gradient) -> (Tensor, Tensor)",
     cpu=_cpu,
+    cuda=cuda.forward,
     fake=_allocate,
     gradients=_gradients,
     reference=lambda m, with_gradient: reference_acyclicity(m),

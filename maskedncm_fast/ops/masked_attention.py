@@ -14,6 +14,7 @@ from .._core.backend import Backend
 from .._core.errors import InputError
 from .._native.operators import define_operator
 from ..reference.masked_attention import biased_attention, score_bias, score_scale
+from ._cuda import masked_attention as cuda
 from ._dispatch import autocast_dtype, check_floats, check_tensors, dispatch, should_check_values
 
 
@@ -55,7 +56,15 @@ def masked_attention(
         _check_gate(gate, bias)
     dtype = autocast_dtype(q) or dtype
     arguments = (q, k, v, bias, scale)
-    return dispatch("masked_attention", backend, _native_form, biased_attention, dtype, *arguments)
+    return dispatch(
+        "masked_attention",
+        backend,
+        _native_form,
+        biased_attention,
+        dtype,
+        *arguments,
+        cuda_limit=cuda.limit,
+    )
 
 
 def _leading_shape(q: Tensor, k: Tensor, v: Tensor) -> list[int]:
@@ -114,7 +123,7 @@ def _native_form(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | N
     *batch, heads = [1, 1, *leading][-max(len(leading), 2) :]
     bias = bias[(None,) * (len(batch) + 3 - bias.ndim)]
     bias_batch = batch if math.prod(bias.shape[:-3]) > 1 else bias.shape[:-3]
-    out = operator(
+    out = _operator(
         *[_flatten(x, batch, heads, *x.shape[-2:]) for x in (q, k, v)],
         _flatten(bias, bias_batch, *bias.shape[-3:-1], k.shape[-2]),
         scale,
@@ -161,11 +170,13 @@ _backward = define_operator(
     "masked_attention_backward(Tensor upstream, Tensor q, Tensor k, Tensor v, Tensor bias, "
     "float? scale, bool with_bias) -> (Tensor, Tensor, Tensor, Tensor)",
     cpu=_cpu_backward,
+    cuda=cuda.backward,
     fake=_allocate_gradients,
 )
-operator = define_operator(
+_operator = define_operator(
     "masked_attention(Tensor q, Tensor k, Tensor v, Tensor bias, float? scale) -> Tensor",
     cpu=_cpu,
+    cuda=cuda.forward,
     fake=_allocate,
     gradients=lambda upstream, inputs, _, needed: [*_backward(upstream, *inputs, needed[3]), None],
     reference=biased_attention,

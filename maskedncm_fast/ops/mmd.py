@@ -13,6 +13,7 @@ from .._core.errors import InputError, check_real
 from .._native.operators import define_operator
 from ..reference.mmd import mmd as reference_mmd
 from ..reference.valuation_plan import broadcast_batches
+from ._cuda import mmd as cuda
 from ._dispatch import check_floats, dispatch
 
 _OPERATIONS_PER_CALL = 5e9  # for each thread; Ctrl-C is seen between calls
@@ -94,6 +95,7 @@ _operator = define_operator(
     "mmd(Tensor x, Tensor y, float bandwidth, bool unbiased, bool x_slope, bool y_slope) "
     "-> (Tensor, Tensor, Tensor)",
     cpu=_cpu,
+    cuda=cuda.forward,
     fake=_allocate,
     gradients=_gradients,
     reference=_reference,

@@ -19,7 +19,8 @@ from ..reference.valuation_plan import (
     check_mask_shape,
     check_mask_values,
 )
-from ._dispatch import check_floats, check_tensors, dispatch
+from ._cuda import synchronous_valuation as cuda
+from ._dispatch import check_floats, check_tensors, dispatch, should_check_values
 
 _TILE = 64  # samples in one of the CPU kernel's jobs
 _PRODUCTS_PER_CALL = 4e9  # for each thread; Ctrl-C is seen between calls
@@ -77,7 +78,13 @@ def synchronous_valuation(
     settings = (plan, activation, bool(rounded))
     arguments = (*batch, settings, *weights, *biases)
     result = dispatch(
-        "synchronous_valuation", backend, _native_result, _reference_result, dtype, *arguments
+        "synchronous_valuation",
+        backend,
+        _native_result,
+        _reference_result,
+        dtype,
+        *arguments,
+        cuda_limit=_cuda_limit,
     )
     return result.view(shape)
 
@@ -110,6 +117,11 @@ def _native_result(*arguments: Any) -> Tensor:
         rounded,
         with_trace,
     )[0]
+
+
+def _cuda_limit(dtype: torch.dtype, *arguments: Any) -> str | None:
+    _, (plan, _, _), _, biases = _unpack(arguments)
+    return cuda.limit(dtype, plan.widths, [bias.shape[1] for bias in biases[:-1]])
 
 
 def _stack_layers(weights: Sequence[Tensor], biases: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -234,6 +246,20 @@ def _cpu_backward(upstream: Tensor, trace: Tensor, needed: int, *arguments: Any)
     return gradients
 
 
+def _cuda(*arguments: Any) -> tuple[Tensor, Tensor]:
+    call = _Call(*arguments)
+    if should_check_values("mask", call.mask):
+        copies: dict[str, Any] = {n: getattr(call, n).cpu() for n in ("mask", "support", "worlds")}
+        _check_against_plan(call._replace(**copies))
+    return cuda.forward(call)
+
+
+def _cuda_backward(upstream: Tensor, trace: Tensor, needed: int, *arguments: Any) -> Any:
+    gradients = _allocate_gradients(upstream, trace, needed, *arguments)
+    cuda.backward(_Call(*arguments), upstream, trace, gradients)
+    return gradients
+
+
 def _gradients(
     upstream: Tensor, inputs: Sequence[Any], kept: Sequence[Tensor], needed: Sequence[bool]
 ) -> list[Tensor | None]:
@@ -259,15 +285,21 @@ def _operator_reference(*arguments: Any) -> Tensor:
     )
 
 
+# torch.compile's own CUDA graphs would copy other plans into the tensors of the first.
+_TAGS = [torch.Tag.cudagraph_unsafe]
 _backward_operator = define_operator(
     f"synchronous_valuation_backward(Tensor upstream, Tensor trace, int needed, {_SCHEMA}) "
     f"-> ({', '.join(['Tensor'] * _FLOATS.stop)})",
     cpu=_cpu_backward,
+    cuda=_cuda_backward,
+    tags=_TAGS,
     fake=_allocate_gradients,
 )
 _operator = define_operator(
     f"synchronous_valuation({_SCHEMA}) -> (Tensor, Tensor)",
     cpu=_cpu,
+    cuda=_cuda,
+    tags=_TAGS,
     fake=_allocate,
     gradients=_gradients,
     reference=_operator_reference,

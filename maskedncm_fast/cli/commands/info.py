@@ -14,7 +14,9 @@ def run(options: argparse.Namespace) -> None:
     import torch
 
     from ... import __version__, _native
+    from ..._native import cuda
 
+    obstacle = cuda.obstacle()
     facts = {
         "version": __version__,
         "torch": str(torch.__version__),
@@ -23,8 +25,10 @@ def run(options: argparse.Namespace) -> None:
         "isa": _native.instruction_set(),
         "isas": _native.instruction_sets(),
         "threads": _native.thread_count(),
-        "cuda_built": False,
-        "cuda_available": False,
+        "cuda_built": cuda.is_built(),
+        "cuda_available": obstacle is None,
+        "cuda_absent_because": obstacle,
+        "cuda_devices": None if obstacle else cuda.device_names(),
     }
     if options.json:
         print(json.dumps(facts))
