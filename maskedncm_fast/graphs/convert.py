@@ -13,7 +13,7 @@ from .graph import Graph
 from .matrix import matrix_draft
 from .objects import object_draft
 
-_GRAPH_TEXT = re.compile(r"\n|->|<-|\s--\s|\{.*\}\s*$|^\s*(graph\s*)?\[.*\]\s*$")
+_GRAPH_TEXT = re.compile(r"\n|->|<-|</|\s--\s|\{.*\}\s*$|^\s*(graph\s*)?\[.*\]\s*$")
 
 
 def as_graph(

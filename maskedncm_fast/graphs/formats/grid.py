@@ -80,6 +80,8 @@ def _heading(cell: str) -> str:
 def _find_header(rows: list[Row]) -> tuple[int, int, int] | None:
     """The header of an edge list: its place among the rows, and the columns of the two ends."""
     for place, (_, cells) in enumerate(rows[:20]):
+        if any(map(ARROW.search, cells)):  # cause -> effect is an edge
+            return None
         headings = ["" if is_number(cell) else _heading(cell) for cell in cells]
         for first, second in _ENDS:
             if first in headings and second in headings:
@@ -214,7 +216,8 @@ def _find_matrix(rows: list[Row]) -> tuple[np.ndarray, list[str] | None] | None:
         if any(known.get(cells[index]) is not None for _, cells in body)
         or not any(cells[index] for _, cells in body)
     ]
-    if len(columns) == size + 1 and above and columns[0] == 0:  # numbered rows
+    is_numbered = len({cells[0] for _, cells in body}) == size
+    if len(columns) == size + 1 and above and columns[0] == 0 and is_numbered:
         columns = columns[1:]
     if len(columns) != size:
         if width > 3:

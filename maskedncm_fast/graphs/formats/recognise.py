@@ -74,7 +74,7 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
                 f"This is {name}, which is not supported as a graph. Export BIF, DOT, GML or "
                 "GraphML instead."
             )
-    unquoted = re.sub(r'"[^"\n]*"|(?<!\S)#.*', "", text)
+    unquoted = re.sub(r'"(?:[^"\\\n]|\\.)*"|(?<!\S)#.*', "", text)
     has_arrows = arrows.ARROW.search(unquoted) and not grid.has_edge_header(text)
     only_names = re.fullmatch(r"[\w\n]*", re.sub(r" ?\[latent\]", "", unquoted))
     return arrows.parse(text) if has_arrows or only_names else None
