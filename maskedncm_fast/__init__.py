@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from . import models as models
     from . import ops as ops
     from . import reference as reference
+    from ._core.container import load as load
+    from ._core.container import save as save
     from ._core.errors import BackendError as BackendError
     from ._core.errors import CyclicGraphError as CyclicGraphError
     from ._core.errors import DataError as DataError

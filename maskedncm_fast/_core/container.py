@@ -12,6 +12,7 @@ import numpy as np
 from .. import __version__
 from .errors import InputError
 from .files import PathLike, atomic_write, existing_path
+from .stored_values import Reader, UnknownContent, Writer
 
 FORMAT = "maskedncm_fast"
 VERSION = 1
@@ -19,7 +20,11 @@ _MANIFEST = "manifest.json"
 
 
 class SavedFileError(InputError):
-    """A saved file is damaged, is from a newer release, or is not one of ours."""
+    """A saved file is damaged, or is from a newer release."""
+
+
+class ForeignFileError(SavedFileError):
+    """A file was not written by `save` at all."""
 
 
 class Saveable:
@@ -34,8 +39,6 @@ class Saveable:
 
 def save(value: Any, path: PathLike) -> None:
     """Write a result, a model or a graph, or a list or dict of them, for `load` to open."""
-    from .stored_values import Writer
-
     writer = Writer()
     root = writer.value(value)
     manifest = {
@@ -61,7 +64,7 @@ def load(path: PathLike) -> Any:
         raise InputError(f"`path` must name a file, not be a {type(path).__name__}.")
     found = existing_path(path, SavedFileError)
     if not is_zip(found):
-        raise SavedFileError(
+        raise ForeignFileError(
             f"{path} is not a file that .save() wrote. read_graph and read_table open other files."
         )
     try:
@@ -85,14 +88,12 @@ def is_zip(path: Path) -> bool:
 
 
 def _read(archive: zipfile.ZipFile, path: Path) -> Any:
-    from .stored_values import Reader, UnknownContent
-
     # We do not compress, so members far larger than the file are a fault, not a reason to wait.
     if sum(member.file_size for member in archive.infolist()) > 100 * path.stat().st_size + 2**24:
         raise zipfile.BadZipFile("its members are implausibly large")
     manifest = json.loads(archive.read(_MANIFEST)) if _MANIFEST in archive.namelist() else None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise SavedFileError(f"{path} is a zip archive, but not one that .save() wrote.")
+        raise ForeignFileError(f"{path} is a zip archive, but not one that .save() wrote.")
 
     def array(number: int) -> np.ndarray:
         # Reading a member whole is what checks its CRC.

@@ -17,21 +17,43 @@ class StoredType(NamedTuple):
     tag: str
     location: str  # in this release
     fields: tuple[str, ...]
-
-    def resolve(self) -> type:
-        module, _, name = self.location.rpartition(".")
-        found: type = getattr(importlib.import_module(f"{_PACKAGE}.{module}"), name)
-        return found
+    computes: bool  # whether its `backend` and `device` say where to run, not where it ran
+    read_from: dict[str, str]  # attributes to store in place of some fields
 
 
-def _stored(tag: str, location: str, fields: str = "") -> tuple[str, StoredType]:
-    return tag, StoredType(tag, location, tuple(fields.split()))
+def _stored(
+    tag: str, location: str, fields: str = "", *, computes: bool = False, **read_from: str
+) -> tuple[str, StoredType]:
+    return tag, StoredType(tag, location, tuple(fields.split()), computes, read_from)
 
 
 TYPES = dict(
     [
-        _stored("graph", "graphs.graph.Graph", "nodes directed undirected bidirected latent"),
-        _stored("repair", "graphs.repair.Repair", "graph changes"),
+        _stored("graph", "graphs.graph.Graph"),
+        _stored("repair", "graphs.repair.Repair"),
+        _stored("simulation", "simulation.result.Simulation"),
+        _stored("truth", "simulation.result.Truth"),
+        _stored("bounds", "bounds.result.Bounds"),
+        _stored("possible_effect", "bounds.result.PossibleEffect"),
+        _stored(
+            "causal_model", "inference.causal_model.CausalModel", mechanisms="whole_mechanisms"
+        ),
+        _stored("count_mechanisms", "inference.mechanisms.CountMechanisms", computes=True),
+        _stored("table_mechanisms", "inference.mechanisms.TableMechanisms", computes=True),
+        _stored("attention_mechanisms", "bounds.attention_mechanisms.AttentionMechanisms"),
+        _stored("trained_network", "bounds.attention_mechanisms.TrainedNetwork"),
+        _stored("run", "bounds.study.Run", computes=True),
+        _stored("counts", "data.counts.Counts"),
+        _stored("joint_counts", "data.counts.JointCounts"),
+        _stored("exact_config", "bounds.config.ExactConfig"),
+        _stored("attention_config", "bounds.config.AttentionConfig"),
+        _stored("structure", "discovery.result.Structure"),
+        _stored("paper_structure", "discovery.paper_result.PaperStructure"),
+        _stored("paper_config", "discovery.paper_config.PaperConfig"),
+        _stored("numeric_column", "data.numeric_survey.NumericColumn"),
+        _stored("attention_ncm", "models.attention_ncm.AttentionNCM"),
+        _stored("feedforward_ncm", "models.feedforward.FeedForwardNCM", computes=True),
+        _stored("dual_latent_vae", "models.dual_latent_vae.DualLatentVAE"),
     ]
 )
 _BY_LOCATION = {f"{_PACKAGE}.{stored.location}": stored for stored in TYPES.values()}
@@ -46,3 +68,9 @@ def fields_of(kind: Any) -> list[str]:
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind) if field.init]
     return list(inspect.signature(kind).parameters)
+
+
+def locate(location: str) -> Any:
+    """Imported when a file needs it, since most of these belong to the layers above."""
+    module, _, name = location.rpartition(".")
+    return getattr(importlib.import_module(f"{_PACKAGE}.{module}"), name)

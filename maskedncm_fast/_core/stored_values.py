@@ -1,7 +1,6 @@
 """Values as JSON and arrays, and back. docs/saving.md describes the form, which is fixed."""
 
 import base64
-import dataclasses
 import datetime
 import decimal
 import math
@@ -78,7 +77,10 @@ class Writer:
                 fields = value.arguments()
                 entry |= {"state": self.value(dict(value.state_dict())), "training": value.training}
             else:
-                fields = {name: getattr(value, name) for name in schema.fields_of(type(value))}
+                fields = {
+                    name: getattr(value, stored.read_from.get(name, name))
+                    for name in schema.fields_of(type(value))
+                }
             entry["fields"] = {name: self.value(item) for name, item in fields.items()}
             self.objects.append(entry)
             self._numbers[id(value)] = len(self.objects) - 1, value  # held, so no id is reused
@@ -219,15 +221,25 @@ class Reader:
         if entry["type"] not in schema.TYPES:
             raise UnknownContent(f"holds an object of the type {entry['type']!r:.60}")
         stored = schema.TYPES[entry["type"]]
-        built = stored.resolve()
+        built = schema.locate(stored.location)
         for name in sorted(entry["fields"].keys() - set(schema.fields_of(built))):
             raise UnknownContent(f"gives its {stored.tag} the field {name!r:.60}")
         for name in sorted(set(stored.fields) - entry["fields"].keys()):
             raise KeyError(f"its {stored.tag} lacks the field {name}")
         fields = {name: self.value(item) for name, item in entry["fields"].items()}
-        if dataclasses.is_dataclass(built) or issubclass(built, tuple):
+        if stored.computes:
+            fields |= _usable_here(fields)
+        if "state" not in entry:
             return built(**fields)
         return _module(built, fields, self.value(entry["state"])).train(bool(entry["training"]))
+
+
+def _usable_here(fields: dict[str, Any]) -> dict[str, str]:
+    """A backend and a device that this machine has, in place of those of the one that saved."""
+    usable = {"device": "cpu"} if "device" in fields else {}
+    if fields.get("backend") == "native" and schema.locate("_native.obstacle")():
+        usable["backend"] = "reference"
+    return usable
 
 
 def _module(built: type, arguments: dict[str, Any], state: dict[str, Any]) -> Any:

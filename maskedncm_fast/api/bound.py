@@ -4,18 +4,19 @@ from typing import Any
 
 from .._core.backend import Backend, choose_device
 from .._core.config import Config
-from .._core.errors import check_seed
+from .._core.errors import Doubts, check_seed
 from .._native import resolve_backend
 from ..bounds.methods import Approach
 from ..bounds.result import Bounds
 from ..bounds.study import Problem, Run, Search, Study
 from ..data.counts import count_table
-from ..data.table import load_table
-from ..graphs.convert import as_graph
+from ..data.table import Missing, TableOptions, load_table
+from ..graphs.draft import Names
 from ..inference.evaluation import SAMPLES
 from ..inference.members import DagClass
 from ..inference.query import Query
 from ..inference.query_text import as_query
+from .inputs import check_graph_is_named, graph_for, settled_names
 
 
 def bound(
@@ -26,6 +27,12 @@ def bound(
     method: str = "auto",
     search: Search = "auto",
     config: Config | str | None = None,
+    names: Names = None,
+    convention: str | None = None,
+    weights: Any = None,
+    missing: Missing = "error",
+    na_values: Any = None,
+    bins: Any = None,
     backend: Backend = "auto",
     device: Any = "auto",
     seed: int = 0,
@@ -35,32 +42,45 @@ def bound(
 
     Args:
         data: A table of discrete columns, or its path. Columns are matched to nodes by name.
-        graph: A `Graph`, a `networkx.DiGraph` or a path.
+        graph: A `Graph`, a path, or anything else that `as_graph` takes.
         query: Text such as "P(y=1 | do(x=0))", or a `Query`.
         method: "exact" reads count tables, and "attention" a trained network. "auto" takes the
             counts where they support the query.
         search: "enumerate" examines every choice of the targets' parents, and "policy" searches
             them. "auto" enumerates while that is cheap.
         config: The method's settings, or the name of a preset.
+        names: In column order, for a table that has none or a graph that is only numbered.
+        convention: Which way the edges point, if `graph` is an adjacency matrix.
+        weights: The column, or an array, that says how many times each row was seen.
+        missing: "drop" uses only the rows that are complete in the columns needed, and "state"
+            makes missing values a state of their own.
+        na_values: Codes that mean missing, such as -9, for all columns or by name.
+        bins: How many bins the continuous columns get, or a number or edges for each by name.
         backend: "native" runs the kernels or raises, and "reference" does without them.
         device: Where a network is trained.
         progress: Whether to show progress bars. By default they show on a terminal.
     """
     approach = Approach.of(method, search, config)
     run = Run(resolve_backend(backend), choose_device(device), check_seed(seed), progress)
-    asked, dag_class = as_query(query), DagClass(as_graph(graph))
+    asked, names = as_query(query), settled_names(names)
+    dag_class = DagClass(graph_for(data, graph, names, convention))
+    check_graph_is_named(dag_class.graph, (*asked.observed, *asked.targets))
     dag_class.check(asked)
-    study = open_study(data, dag_class, dag_class.needed_variables(asked), approach, run)
+    reading = TableOptions(
+        names=names, weights=weights, missing=missing, na_values=na_values, bins=bins
+    )
+    study = open_study(data, dag_class, dag_class.needed_variables(asked), approach, run, **reading)
     return answer(study, asked, approach)
 
 
 def open_study(
-    data: Any, dag_class: DagClass, needed: set[str], approach: Approach, run: Run
+    data: Any, dag_class: DagClass, needed: set[str], approach: Approach, run: Run, **reading: Any
 ) -> Study:
-    """Read the table and count it, once."""
-    table = load_table(data, sorted(needed), dag_class.graph.nodes, backend=run.backend)
+    """Read the table and count it, once. `reading` holds the keys of `TableOptions`."""
+    doubts, nodes = Doubts(), dag_class.graph.nodes
+    table = load_table(data, sorted(needed), nodes, backend=run.backend, doubts=doubts, **reading)
     counts = count_table(table, dag_class.bags(approach.leaves_the_class), run.backend)
-    return Study(dag_class, counts, run, table if approach.reads_rows else None)
+    return Study(dag_class, counts, run, table if approach.reads_rows else None, doubts=doubts)
 
 
 def answer(study: Study, query: Query, approach: Approach) -> Bounds:

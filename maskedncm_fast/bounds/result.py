@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._core.config import Config
 from .._core.plain import plain
+from .._core.presentable import Presentable
 from ..graphs.graph import Graph
 from ..inference.causal_model import CausalModel
 from ..inference.members import ParentSets
@@ -25,7 +26,7 @@ class PossibleEffect:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bounds:
+class Bounds(Presentable):
     """The range of a query over an equivalence class, and what it rests on."""
 
     query: str

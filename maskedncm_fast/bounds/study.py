@@ -42,6 +42,7 @@ class Study:
     run: Run
     table: Table | None = None  # kept only for the methods that read rows
     network: Mechanisms | None = None  # trained ahead, for many queries at once
+    doubts: Sequence[str] = ()  # about the table, and already raised
 
     @cached_property
     def frequencies(self) -> CountMechanisms:
@@ -60,7 +61,7 @@ class Problem:
         self.needed_variables = study.dag_class.needed_variables(query)
         study.counts.require(sorted(self.needed_variables))
         self.coded: CodedQuery = code_query(query, study.counts.states)
-        self.doubts = Doubts()
+        self.doubts = Doubts(study.doubts)
         self._counted: dict[Member, Estimate] = {}
 
     def members(self, search: Search, most: int) -> list[Member] | None:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,16 @@ from .preparation import MissingCodes, frequencies, tally, weights_column
 from .table_file import Reading
 
 Missing = Literal["error", "drop", "state"]
+
+
+class TableOptions(TypedDict, total=False):
+    """The keywords of `load_table` that a job passes on from its caller."""
+
+    names: Any
+    weights: Any
+    missing: Missing
+    na_values: Any
+    bins: Any
 
 
 @dataclass(frozen=True, eq=False)

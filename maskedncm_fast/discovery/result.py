@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._core.config import Config
 from .._core.plain import plain
+from .._core.presentable import Presentable
 from ..graphs.graph import MARKS, Graph
 
 _EDGES_PRINTED = 60
@@ -28,7 +29,7 @@ Callback = Callable[[Epoch], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Structure:
+class Structure(Presentable):
     """A learned graph of direct causes and hidden common causes."""
 
     graph: Graph

@@ -42,6 +42,8 @@ def as_draft(
         return read_draft(graph, names, convention, threshold)
     if isinstance(graph, str):
         return parse_text(graph, names, convention, threshold)
+    if isinstance(graph, Draft):
+        return graph.renamed(names)
     if isinstance(graph, Graph):
         return Draft.of(graph).renamed(names)
     if draft := object_draft(graph):

@@ -19,6 +19,10 @@ TAIL, HEAD, CIRCLE = "-", ">", "o"
 _NUMBERED = re.compile(r"([XxV]?)(0|[1-9][0-9]{0,8})")
 
 
+class AlreadyNamedError(GraphError):
+    """`names` was given for a graph whose nodes have other names."""
+
+
 def pag_error(evidence: str) -> GraphError:
     return GraphError(
         f"This is a PAG ({evidence}), not a DAG or a CPDAG. A PAG allows hidden confounders, and "
@@ -93,10 +97,10 @@ class Draft:
             return self.relabelled(changes)
         given = name_list(names)
         numbered = numbered_order(self.nodes)
-        if numbered is None and self.nodes.keys() <= set(given):
+        if self.nodes.keys() <= set(given) and len(numbered or ()) != len(given):
             return self
         if numbered is None:
-            raise GraphError(
+            raise AlreadyNamedError(
                 f"The graph already has names ({listing(self.nodes)}), and nodes are never renamed "
                 "by position. Leave `names` out, or give a mapping from old names to new."
             )

@@ -17,6 +17,7 @@ from .._core.errors import (
     listing,
     suggestion,
 )
+from .._core.presentable import Presentable
 from .members import Members
 from .pdag import Pdag
 
@@ -32,7 +33,7 @@ MARKS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Graph:
+class Graph(Presentable):
     """A mixed graph without directed cycles. Names are text; anything else is turned into text.
 
     As a class of DAGs it means every DAG with its skeleton, its arrows, and no unshielded collider

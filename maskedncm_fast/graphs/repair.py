@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
+from .._core.container import save
 from .._core.errors import GraphError, listing
+from .._core.files import PathLike
 from .convert import as_draft
 from .draft import Draft, Names, Pair
 from .graph import Graph
@@ -21,6 +23,9 @@ class Repair(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         return {"graph": self.graph.to_dict(), "changes": list(self.changes)}
+
+    def save(self, path: PathLike) -> None:
+        save(self, path)
 
     def __str__(self) -> str:
         if not self.changes:

@@ -11,6 +11,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from .._core.container import Saveable
 from .._core.errors import (
     DataError,
     InputError,
@@ -30,7 +31,7 @@ from .states import state_code
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CausalModel:
+class CausalModel(Saveable):
     """A structural causal model over the user's own columns and labels."""
 
     nodes: tuple[str, ...]

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from .._core.backend import Backend
+from .._core.container import Saveable
 from .._core.errors import InputError, check_seed, check_whole
 from ..ops.masked_attention import masked_attention
 from ..reference import attention_model as parts
 
 
-class AttentionNCM(nn.Module):
+class AttentionNCM(nn.Module, Saveable):
     """A masked neural causal model whose mechanisms are Transformer blocks.
 
     Each variable's noise becomes a token that reads the tokens of its parents' states, and a head

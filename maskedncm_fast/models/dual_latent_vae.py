@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .._core.container import Saveable
 from .._core.errors import InputError, check_real, check_seed, check_whole
 
 # The widths of the encoder's two hidden layers, then the decoder's.
@@ -25,7 +26,7 @@ class VAEOutput(NamedTuple):
     bidirected_log_variance: Tensor
 
 
-class DualLatentVAE(nn.Module):
+class DualLatentVAE(nn.Module, Saveable):
     """Algorithm 1's encoder, trainable matrices `directed` and `bidirected`, and decoder.
 
     It expects standardised rows of `variables` columns. The encoder does not see the `withheld`

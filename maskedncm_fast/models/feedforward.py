@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._core.backend import BACKENDS, Backend
+from .._core.container import Saveable
 from .._core.errors import InputError, check_choice, check_seed, check_whole
 from ..ops.synchronous_valuation import ValuationPlan, synchronous_valuation
 from ..reference.valuation_arguments import ACTIVATIONS
@@ -17,7 +18,7 @@ from ..reference.valuation_plan import check_mask_shape, check_variable
 _SAMPLED_VALUES = 2**22  # drawn at a time, which bounds the memory of `sample`
 
 
-class FeedForwardNCM(nn.Module):
+class FeedForwardNCM(nn.Module, Saveable):
     """One MLP for each variable, reading the others through a mask where [i, j] means i -> j.
 
     states       Each variable's number of states.

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from .._core.plain import plain
+from .._core.presentable import Presentable
 from ..graphs.graph import Graph
 
 
@@ -21,7 +22,7 @@ class Truth:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Simulation:
+class Simulation(Presentable):
     """Simulated rows, the graph that a method is given (None for discovery), and the truth."""
 
     name: str

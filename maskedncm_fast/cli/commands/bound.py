@@ -1,6 +1,7 @@
 import argparse
 from typing import Any
 
+from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
 from ..options import add_config_option, add_job_options, config_from, job_options, print_result
 
 HELP = "Bound an intervention over an equivalence class."
@@ -15,20 +16,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--search", default="auto", help="auto, enumerate or policy")
     add_config_option(parser)
     add_job_options(parser)
+    add_graph_options(parser)
+    add_table_options(parser, discrete=True)
 
 
 def run(options: argparse.Namespace) -> None:
     from ...api.bound import bound
-    from ...graphs.convert import as_graph
 
-    graph = as_graph(options.graph)
+    graph = graph_from(options)
     result = bound(
-        options.data,
+        data_from(options),
         graph.cpdag() if options.cpdag else graph,
         options.query,
         method=options.method,
         search=options.search,
         config=config_from(options, lambda: _config_class(options.method)),
+        **table_options(options),
         **job_options(options),
     )
     print_result(result, options)

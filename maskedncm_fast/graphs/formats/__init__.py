@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..._core import limits
+from ..._core.container import ForeignFileError, is_zip, load
 from ..._core.errors import GraphError, check_choice, listing
 from ..._core.files import (
     PathLike,
@@ -58,7 +59,7 @@ def read_graph(
         encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
     """
     draft = read_draft(path, names, convention, threshold, encoding)
-    with _blaming(path):
+    with blaming(path):
         return draft.graph()
 
 
@@ -69,15 +70,17 @@ def read_draft(
     threshold: float | None = None,
     encoding: str | None = None,
 ) -> Draft:
+    if isinstance(path, str | os.PathLike) and is_zip(existing_path(path, GraphError)):
+        return _saved_draft(path).renamed(names)
     text = _read_text(path, encoding)
-    with _blaming(path):
+    with blaming(path):
         return parse_text(text, names, convention, threshold)
 
 
 def read_network(path: PathLike | IO[Any]) -> Network:
     """Read a BIF file with its states and conditional tables."""
     text = tidy(_read_text(path, None))
-    with _blaming(path):
+    with blaming(path):
         return bif.parse_network(text)
 
 
@@ -121,6 +124,17 @@ def write_graph(
     write_text(path, graph_text(graph, format, convention))
 
 
+def _saved_draft(path: PathLike) -> Draft:
+    try:
+        saved = load(path)
+    except ForeignFileError:
+        raise GraphError(f"{path} is a workbook or an archive. Save the graph as CSV.") from None
+    graph = getattr(saved, "graph", saved)
+    if not isinstance(graph, Graph):
+        raise GraphError(f"{path} holds a {type(saved).__name__}, which has no graph.")
+    return Draft.of(graph)
+
+
 def _read_text(source: PathLike | IO[Any], encoding: str | None) -> str:
     if isinstance(source, str | os.PathLike):
         with open_unpacked(existing_path(source, GraphError), GraphError) as stream:
@@ -143,11 +157,11 @@ def _read_text(source: PathLike | IO[Any], encoding: str | None) -> str:
 
 
 @contextlib.contextmanager
-def _blaming(source: Any) -> Iterator[None]:
+def blaming(source: Any) -> Iterator[None]:
     """Puts the file's name in front of an error."""
     try:
         yield
     except GraphError as error:
-        if isinstance(source, str | os.PathLike):
+        if isinstance(source, str | os.PathLike) and os.path.exists(source):
             error.args = (f"{os.fspath(source)}: {error}",)
         raise

@@ -80,7 +80,7 @@ def _heading(cell: str) -> str:
 def _find_header(rows: list[Row]) -> tuple[int, int, int] | None:
     """The header of an edge list: its place among the rows, and the columns of the two ends."""
     for place, (_, cells) in enumerate(rows[:20]):
-        if any(map(ARROW.search, cells)):  # cause -> effect is an edge
+        if any(map(ARROW.fullmatch, cells)):  # cause -> effect is an edge
             return None
         headings = ["" if is_number(cell) else _heading(cell) for cell in cells]
         for first, second in _ENDS:

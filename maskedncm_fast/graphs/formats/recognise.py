@@ -75,7 +75,12 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
                 "GraphML instead."
             )
     unquoted = re.sub(r'"(?:[^"\\\n]|\\.)*"|(?<!\S)#.*', "", text)
-    has_arrows = arrows.ARROW.search(unquoted) and not grid.has_edge_header(text)
+    as_csv = re.sub(r'"[^"\n]*"', "", text)  # where a backslash is no escape
+    has_arrows = (
+        arrows.ARROW.search(unquoted)
+        and (arrows.ARROW.search(as_csv) or not text.startswith('"",'))
+        and not grid.has_edge_header(text)
+    )
     only_names = re.fullmatch(r"[\w\n]*", re.sub(r" ?\[latent\]", "", unquoted))
     return arrows.parse(text) if has_arrows or only_names else None
 
