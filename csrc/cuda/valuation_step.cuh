@@ -26,7 +26,8 @@ struct Problem {
 
 // finish(row, sum over p of left(row, p) * right(p)) for each row, where `right` and the sum differ
 // from lane to lane. Both operands pass through shared memory, 32 x 32 at a time. `along_depth`
-// says which way `left` lies in memory, so that its loads coalesce. It begins with a barrier.
+// says which way `left` lies in memory, so that its loads coalesce; the lane that calls it is then
+// p, modulo 32. Unless `depth` is zero, it begins with a barrier.
 template <bool along_depth, class T, class Left, class Right, class Finish>
 __device__ __forceinline__ void product(T* staging, int rows, int depth, Left left, Right right,
                                         Finish finish) {
@@ -41,12 +42,19 @@ __device__ __forceinline__ void product(T* staging, int rows, int depth, Left le
     for (int first = 0; first < depth; first += kWarp) {
       const int count = depth - first < kWarp ? depth - first : kWarp;
       __syncthreads();
+      // All of a thread's loads of `left` are in flight before it stores the first.
+      T held[kRowsEach];
+#pragma unroll
+      for (int j = 0; j < kRowsEach; ++j) {
+        const int i = warp + j * kWarps, row = along_depth ? i : lane, p = along_depth ? lane : i;
+        held[j] = p < count && top + row < rows ? left(top + row, first + p) : T(0);
+      }
 #pragma unroll 2
-      for (int i = warp; i < kWarp; i += kWarps) {
-        const int row = along_depth ? i : lane, p = along_depth ? lane : i;
-        if (p < count)
-          lefts[p * kLeftStride + row] = top + row < rows ? left(top + row, first + p) : T(0);
-        if (i < count) rights[i * kWarp + lane] = right(first + i);
+      for (int p = warp; p < count; p += kWarps) rights[p * kWarp + lane] = right(first + p);
+#pragma unroll
+      for (int j = 0; j < kRowsEach; ++j) {
+        const int i = warp + j * kWarps;
+        lefts[along_depth ? lane * kLeftStride + i : i * kLeftStride + lane] = held[j];
       }
       __syncthreads();
 #pragma unroll 4

@@ -1,0 +1,98 @@
+"""The operators on a GPU. Each timing is of whole calls from Python, ended by a synchronisation."""
+
+import os
+from functools import partial
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+import harness
+from attention_cases import barley_adjacency, forward_and_backward, token_mask
+from maskedncm_fast import ops, reference
+from maskedncm_fast._native import cuda
+from valuation_cases import barley_mask, mmd_step, torch_mmd, valuation_step
+
+# "cpu" rehearses this file on a machine with none.
+DEVICE = os.environ.get("MASKEDNCM_BENCH_DEVICE", "cuda")
+pytestmark = pytest.mark.skipif(DEVICE != "cpu" and bool(cuda.obstacle()), reason="needs a GPU")
+
+
+def _waited_for(step, calls):
+    def run():
+        for _ in range(calls):
+            step()
+        torch.get_device_module(DEVICE).synchronize()
+
+    return run
+
+
+def _captured(step):
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def _compare(benchmark, case, ours, name, theirs, at_least, tolerance=1e-4):
+    for got, want in zip(ours(), theirs(), strict=True):
+        assert (got - want).norm() <= tolerance * want.norm()
+    on_gpu = DEVICE != "cpu"
+    calls, rounds = (20, 9) if on_gpu else (1, 1)
+    others = {name: _waited_for(theirs, calls)}
+    if on_gpu:
+        others["ours as a CUDA graph"] = _waited_for(_captured(ours), calls)
+    own, times = harness.interleave(benchmark, _waited_for(ours, calls), others, rounds)
+    card = torch.cuda.get_device_name(DEVICE) if on_gpu else "the CPU"
+    detail = ", ".join(f"{label} {harness.duration(t / calls)}" for label, t in times.items())
+    harness.report(
+        f"{case}, forward and backward, on {card}",
+        times[name] / own,
+        at_least=at_least,
+        unit="x",
+        detail=f"{harness.duration(own / calls)}; {detail}",
+    )
+
+
+def bench_attention(benchmark):
+    step = partial(
+        forward_and_backward, mask=token_mask(barley_adjacency()), batch=1000, device=DEVICE
+    )
+    ours = step(partial(ops.masked_attention, backend="native"))
+    case = "`masked_attention`, Barley's 96-token mask, B=1000, D=32"
+    theirs = step(scaled_dot_product_attention)
+    _compare(benchmark, case, ours, "`scaled_dot_product_attention`", theirs, 3)
+
+
+@pytest.mark.parametrize("kind", ["soft", "hard"])
+def bench_valuation(benchmark, kind):
+    step = partial(valuation_step, mask=barley_mask(kind == "soft"), device=DEVICE)
+    ours = step(partial(ops.synchronous_valuation, backend="native"))
+    case = f"`synchronous_valuation`, Barley's {kind} mask, 1,000 samples"
+    # A unit within rounding of zero may fall on either side of its ReLU.
+    theirs, tolerance = step(reference.synchronous_valuation), 2e-3
+    _compare(benchmark, case, ours, "batched torch loop", theirs, 20, tolerance)
+
+
+def bench_acyclicity(benchmark):
+    m = torch.rand(256, 48, 48, generator=torch.Generator().manual_seed(0)) / 24
+    m = m.to(DEVICE).requires_grad_()
+
+    def step(penalty):
+        value = penalty(m)
+        return value.detach(), *torch.autograd.grad(value.sum(), m)
+
+    ours = partial(step, partial(ops.acyclicity, backend="native"))
+    theirs = partial(step, lambda m: m.matrix_exp().diagonal(0, -2, -1).sum(-1) - 48)
+    case = "`acyclicity`, 256 matrices of n=48"
+    _compare(benchmark, case, ours, "`matrix_exp` with autograd", theirs, 5)
+
+
+def bench_mmd(benchmark):
+    ours = mmd_step(partial(ops.mmd, backend="native"), 48, device=DEVICE)
+    theirs = mmd_step(torch_mmd, 48, device=DEVICE)
+    _compare(benchmark, "`mmd`, 1,000 x 1,000, 48 features", ours, "torch", theirs, None)
