@@ -24,12 +24,16 @@ if TYPE_CHECKING:
     from .bounds.config import AttentionConfig as AttentionConfig
     from .bounds.config import ExactConfig as ExactConfig
     from .bounds.result import Bounds as Bounds
+    from .api.effect import effect as effect
     from .data.frames import read_table as read_table
     from .data.table_file import TableFile as TableFile
     from .discovery.paper_config import PaperConfig as PaperConfig
     from .discovery.paper_result import PaperStructure as PaperStructure
     from .discovery.thresholds import adaptive_threshold as adaptive_threshold
     from .discovery.thresholds import best_threshold as best_threshold
+    from .effects.adjustment import NoAdjustmentSetError as NoAdjustmentSetError
+    from .effects.config import EffectConfig as EffectConfig
+    from .effects.result import Effect as Effect
     from .graphs.convert import as_graph as as_graph
     from .graphs.formats import read_graph as read_graph
     from .graphs.formats import write_graph as write_graph

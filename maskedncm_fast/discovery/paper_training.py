@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core.backend import ChosenBackend
+from .._core.backend import Backend, ChosenBackend
 from .._core.errors import InputError
 from .._core.progress import progress_bar
 from ..models.dual_latent_loss import LOSS_TERMS, dual_latent_loss
 from ..models.dual_latent_vae import HIDDEN_WIDTHS, DualLatentVAE
+from ..ops._dispatch import backend_on
 from ..reference.random import random_uniforms
 from .paper_config import PaperConfig
 
@@ -158,6 +159,11 @@ class NativeTrainer(Trainer):
         pieces = self._flat.split([part.numel() for part in self._parts])
         for part, piece in zip(self._parts, pieces, strict=True):
             part.copy_(piece.view(part.shape))
+
+
+def vae_backend(backend: Backend, device: str) -> ChosenBackend:
+    """On a GPU torch runs the network, and the one kernel of ours is the acyclicity penalty."""
+    return backend_on(backend, device, "acyclicity")
 
 
 def train_vae(

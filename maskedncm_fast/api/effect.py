@@ -1,0 +1,110 @@
+"""Estimate the effect of a binary treatment from a table."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from .._core.backend import Backend, choose_device
+from .._core.errors import Doubts, InputError, check_choice, check_real, check_seed, listing
+from ..data.frames import read_frame
+from ..data.numeric import Missing, read_numeric
+from ..discovery.paper_config import PaperConfig
+from ..effects.adjustment import adjustment_set
+from ..effects.config import EffectConfig
+from ..effects.estimate import backend_for, estimate_effect
+from ..effects.post_treatment import check_post_treatment
+from ..effects.result import Effect
+from ..effects.study import Study
+from ..graphs.convert import as_graph
+
+
+def effect(
+    data: Any,
+    treatment: str,
+    outcome: str,
+    *,
+    covariates: Sequence[str] | None = None,
+    graph: Any = None,
+    treated: Any = None,
+    confidence: float = 0.95,
+    categorical: Collection[str] = (),
+    missing: Missing = "error",
+    na_values: Any = None,
+    method: str = "doubly_robust",
+    config: EffectConfig | PaperConfig | str | None = None,
+    backend: Backend = "auto",
+    device: Any = "auto",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Effect:
+    """The average effect of `treatment` on `outcome`, with an interval, and each row's effect.
+
+    Args:
+        data: A table, or the path of one.
+        treatment: A column of two values.
+        outcome: A column of numbers, or of two labels.
+        covariates: The columns that may be adjusted for. By default, all the others.
+        graph: A causal graph, or the result of `discover`. Only a set of covariates that is valid
+            in it is adjusted for, and `NoAdjustmentSetError` says when there is none.
+        treated: The treatment's label that means treated. It may be left out for numbers, where
+            it is the larger, and for pairs such as "yes" and "no".
+        confidence: The level of the interval.
+        categorical: Columns whose numbers are labels.
+        missing: "drop" uses only the rows that are complete in the columns read.
+        na_values: Values that mean missing.
+        method: "doubly_robust", or "paper" for the VAE of G-ADMG-CL+P.
+        config: An `EffectConfig` or, for "paper", a `PaperConfig`; or the name of a preset.
+    """
+    check_choice("method", method, ("doubly_robust", "auto", "paper"))
+    settings: EffectConfig | PaperConfig
+    if method == "paper":
+        settings = PaperConfig.resolve("ihdp" if config is None else config)
+    else:
+        settings = EffectConfig.resolve(config)
+    if check_real("confidence", confidence, 0, 1) in (0, 1):
+        raise InputError(f"`confidence` must lie between 0 and 1, like 0.95, not {confidence!r}.")
+    device, seed = choose_device(device), check_seed(seed)
+    chosen = backend_for(settings, backend, device)
+
+    treatment, outcome, doubts = str(treatment), str(outcome), Doubts()
+    covariates = _checked_roles(treatment, outcome, covariates)
+    needed = [treatment, outcome]
+    if graph is not None:
+        graph = as_graph(graph)
+        if covariates is None:
+            # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
+            data = read_frame(data, columns=[*graph.nodes, *needed, *categorical])
+        available = list(data.columns) if covariates is None else covariates
+        if unknown := [name for name in covariates or () if name not in graph.nodes]:
+            doubts.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
+        covariates = adjustment_set(graph, treatment, outcome, available, doubts)
+        needed += covariates
+
+    table = read_numeric(
+        data,
+        doubts,
+        columns=covariates,
+        needed=needed,
+        categorical=categorical,
+        missing=missing,
+        na_values=na_values,
+    )
+    study = Study(table, treatment, outcome, treated)
+    if graph is None:
+        check_post_treatment(study, doubts)
+    return estimate_effect(
+        study, settings, float(confidence), chosen, device, seed, progress, doubts
+    )
+
+
+def _checked_roles(treatment: str, outcome: str, covariates: Any) -> list[str] | None:
+    if treatment == outcome:
+        raise InputError(f"{treatment!r} is both the treatment and the outcome. Name two columns.")
+    if covariates is None:
+        return None
+    if isinstance(covariates, str) or not isinstance(covariates, Iterable):
+        raise InputError(f"`covariates` must be a list of column names, not {covariates!r}.")
+    names = [str(name) for name in covariates]
+    for role, name in (("treatment", treatment), ("outcome", outcome)):
+        if name in names:
+            raise InputError(f"`covariates` holds the {role}, {name!r}. Remove it from the list.")
+    return names

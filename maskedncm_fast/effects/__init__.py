@@ -1,0 +1,1 @@
+"""The effect of a binary treatment, by adjusting for covariates."""

@@ -1,0 +1,70 @@
+"""G-ADMG-CL+P, section 5.3: the decoder's outcome with the treatment set on, and then off.
+
+The VAE is trained on the covariates, the treatment and the factual outcome. A new row has no
+outcome, so the encoder never sees one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from .._core.backend import ChosenBackend
+from .._core.errors import Doubts
+from ..discovery.paper import build_vae
+from ..discovery.paper_config import PaperConfig
+from ..discovery.paper_result import BLOCK_ROWS
+from ..discovery.paper_training import train_vae
+from ..models.dual_latent_vae import DualLatentVAE
+from .basis import Engine
+from .study import Study
+
+_BIASED = (
+    "method='paper' reads the effect from a VAE's reconstruction, which our benchmark found far "
+    "less accurate than the default method. The interval is the default method's, stretched to "
+    "hold this estimate."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedSurfaces:
+    """Each arm's mean outcome, standardised, as a function of the inputs."""
+
+    vae: DualLatentVAE  # its columns are the inputs, the treatment and the outcome
+    arm_codes: tuple[float, float]  # the standardised treatment: control, then treated
+    history: pd.DataFrame
+
+    @torch.no_grad()
+    def predict(self, x: np.ndarray, engine: Engine) -> np.ndarray:
+        found = np.empty((len(x), 2))
+        for start in range(0, len(x), BLOCK_ROWS):
+            own = slice(start, start + BLOCK_ROWS)
+            rows = torch.from_numpy(np.pad(x[own], ((0, 0), (0, 2)))).to(self.vae.directed)
+            for arm, code in enumerate(self.arm_codes):
+                rows[:, -2] = code
+                found[own, arm] = self.vae(rows).reconstruction[:, -1].cpu().numpy()
+        return found
+
+
+def fit_decoded_surfaces(
+    study: Study,
+    config: PaperConfig,
+    backend: ChosenBackend,
+    device: str,
+    seed: int,
+    progress: bool | None,
+    doubts: Doubts,
+) -> DecodedSurfaces:
+    doubts.add(_BIASED)
+    odds = study.treated_rows / study.control_rows
+    codes = (-(odds**0.5), odds**-0.5)
+    chunks = [
+        np.c_[rows.x, np.where(rows.treated, codes[1], codes[0]), rows.y].astype(np.float32)
+        for rows in study.chunks()
+    ]
+    data = torch.from_numpy(np.concatenate(chunks))
+    width = data.shape[1]
+    vae = build_vae(width, config, seed, device, doubts, withheld=[width - 1])
+    history = train_vae(vae, data, config, backend=backend, seed=seed, progress=progress)
+    return DecodedSurfaces(vae, codes, history)

@@ -1,0 +1,132 @@
+"""Chooses the outcome model's kernel: one Gaussian process over both arms, on a few hundred rows.
+
+Each arm's mean outcome is a constant, a linear part, ramps, jumps and a Gaussian-kernel part. A
+part may be much the same in both arms, or not, and each input has its own relevance. All of this
+is set by maximising the marginal likelihood times a weak prior.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from ..reference.expand_basis import gaussian_kernel
+from .basis import Basis, Engine
+from .study import Rows
+
+_CONSTANT_SD = 10.0
+_USUAL_LOG_SDS = (-1, -1.5, -2, -0.5)  # of the linear part, the ramps, the jumps and the bumps
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Arm a's weight on column c of part p is sds[c] * (loadings[p, a] . two standard normals)."""
+
+    sds: Tensor  # of the constant, the inputs, the ramps and the jumps
+    scale: Tensor  # the Gaussian kernel's inverse lengths
+    loadings: Tensor  # [5 parts, 2 arms, 2]
+    noise: Tensor  # each arm's variance
+
+    def column_loadings(self, sizes: list[int]) -> Tensor:
+        """[2 arms, 2, columns], for parts of these sizes."""
+        counts = torch.as_tensor(sizes, device=self.sds.device)
+        return self.loadings[: len(sizes)].repeat_interleave(counts, 0).permute(1, 2, 0)
+
+
+def tune_prior(
+    rows: Rows, basis: Basis, steps: int, engine: Engine, advance: Callable[[], object]
+) -> Prior:
+    """`basis` has no landmarks yet: on so few rows the Gaussian kernel is used whole."""
+    space = _Space(basis)
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        deviates = engine.tensor(point).requires_grad_()
+        value = likelihood.backward(space.prior(deviates))
+        assert deviates.grad is not None
+        advance()
+        return value + point @ point / 2, deviates.grad.cpu().numpy() + point
+
+    with torch.inference_mode(False), torch.enable_grad():
+        likelihood = _Likelihood(rows, basis, engine)
+        found = minimize(
+            objective,
+            np.zeros(len(space.bounds)),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=space.bounds,
+            options={"maxfun": steps, "maxcor": 30, "ftol": 1e-4},
+        )
+    return space.prior(engine.tensor(found.x))
+
+
+class _Space:
+    """Builds a Prior from independent standard normal deviates, which suit the optimiser."""
+
+    def __init__(self, basis: Basis) -> None:
+        _, self._inputs, _, self._jumps, _ = basis.sizes
+        self._ramps = basis.ramps
+        # The noise and its gap between arms. The size, gap and likeness between arms of four
+        # parts. The kernel's width. Each input's relevance overall, then within three parts.
+        self._sizes = [1, 1, 4, 4, 4, 1, self._inputs, 3 * self._inputs, self._jumps]
+        self.bounds = [(-2.5, 1.0)] + [(-3.0, 3.0)] * (sum(self._sizes) - 1)
+
+    def prior(self, deviates: Tensor) -> Prior:
+        noise, noise_gap, size, gap, likeness, width, shared, own, jumps = deviates.split(
+            self._sizes
+        )
+        arms = deviates.new_tensor([-1, 1])
+        relevance = (shared + 0.5 * own.view(3, self._inputs)).exp() / max(self._inputs, 1) ** 0.5
+        log_sds = (deviates.new_tensor(_USUAL_LOG_SDS) + size)[:, None] + 0.5 * gap[:, None] * arms
+        angle = torch.pi / 2 * (1.5 * likeness - 1).sigmoid()
+        first = torch.stack([torch.ones_like(angle), torch.zeros_like(angle)], -1)
+        directions = torch.stack([first, torch.stack([angle.cos(), angle.sin()], -1)], 1)
+        constant = _CONSTANT_SD * deviates.new_tensor([[[1, 0], [0, 1]]])
+        ramps = self._ramps.spread_over(relevance[1])
+        return Prior(
+            sds=torch.cat([deviates.new_ones(1), relevance[0], ramps, jumps.exp()]),
+            scale=(width - 0.7).exp() * relevance[2],
+            loadings=torch.cat([constant, log_sds.exp()[..., None] * directions]),
+            noise=(4 * noise - 1 + 0.3 * noise_gap * arms).exp(),
+        )
+
+
+class _Likelihood:
+    def __init__(self, rows: Rows, basis: Basis, engine: Engine) -> None:
+        self._columns, self._sizes = basis.expand(rows.x, engine), basis.sizes[:-1]
+        self._x, self._y = engine.tensor(rows.x), engine.tensor(rows.y)[:, None]
+        self._arm = engine.tensor(rows.treated).long()
+
+    def backward(self, prior: Prior) -> float:
+        """The negative log marginal likelihood, whose gradient is sent back through `prior`."""
+        by_arm = prior.column_loadings(self._sizes) * prior.sds
+        parts = (
+            (by_arm[self._arm] * self._columns[:, None]).flatten(1),
+            prior.loadings[-1][self._arm],
+            self._x * prior.scale,
+            prior.noise[self._arm],
+        )
+        value, gradients = self._evaluate(*(part.detach() for part in parts))
+        # Passing the gradients to `backward` itself would import a second's worth of torch.
+        torch.stack([(p * g).sum() for p, g in zip(parts, gradients, strict=True)]).sum().backward()
+        return value
+
+    def _evaluate(
+        self, linear: Tensor, heights: Tensor, z: Tensor, noise: Tensor
+    ) -> tuple[float, tuple[Tensor, ...]]:
+        """For the covariance linear linear' + (heights heights') * kernel(z, z) + diag(noise)."""
+        bumps, amplitudes = gaussian_kernel(z, z), heights @ heights.T
+        covariance = (bumps * amplitudes).addmm_(linear, linear.T)
+        covariance.diagonal().mul_(1 + 1e-10).add_(noise)
+        factor = torch.linalg.cholesky(covariance)
+        slope = torch.cholesky_inverse(factor).T
+        solved = slope @ self._y
+        value = (solved * self._y).sum() / 2 + factor.diagonal().log().sum()
+
+        slope.addmm_(solved, solved.T, alpha=-1)  # twice the gradient by the covariance
+        by_linear, by_noise = slope @ linear, slope.diagonal() / 2
+        by_heights = slope.mul_(bumps) @ heights
+        by_z = slope.mul_(amplitudes) @ z - slope.sum(1, keepdim=True) * z
+        return float(value), (by_linear, by_heights, by_z, by_noise)
