@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
     from ._core.errors import QueryError as QueryError
     from .api.bound import bound as bound
+    from .api.effect import effect as effect
     from .api.simulate import simulate as simulate
     from .bounds.config import AttentionConfig as AttentionConfig
     from .bounds.config import ExactConfig as ExactConfig
     from .bounds.result import Bounds as Bounds
-    from .api.effect import effect as effect
     from .data.frames import read_table as read_table
     from .data.table_file import TableFile as TableFile
     from .discovery.paper_config import PaperConfig as PaperConfig

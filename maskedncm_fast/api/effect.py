@@ -7,6 +7,7 @@ from .._core.backend import Backend, choose_device
 from .._core.errors import Doubts, InputError, check_choice, check_real, check_seed, listing
 from ..data.frames import read_frame
 from ..data.numeric import Missing, read_numeric
+from ..data.table_file import Reading
 from ..discovery.paper_config import PaperConfig
 from ..effects.adjustment import adjustment_set
 from ..effects.config import EffectConfig
@@ -29,6 +30,7 @@ def effect(
     categorical: Collection[str] = (),
     missing: Missing = "error",
     na_values: Any = None,
+    names: Sequence[str] | None = None,
     method: str = "doubly_robust",
     config: EffectConfig | PaperConfig | str | None = None,
     backend: Backend = "auto",
@@ -50,16 +52,14 @@ def effect(
         confidence: The level of the interval.
         categorical: Columns whose numbers are labels.
         missing: "drop" uses only the rows that are complete in the columns read.
-        na_values: Values that mean missing.
+        na_values: Further codes that mean missing, such as -9, for all columns or by column.
+        names: The names of the columns, for an array or a file without a header.
         method: "doubly_robust", or "paper" for the VAE of G-ADMG-CL+P.
         config: An `EffectConfig` or, for "paper", a `PaperConfig`; or the name of a preset.
     """
-    check_choice("method", method, ("doubly_robust", "auto", "paper"))
-    settings: EffectConfig | PaperConfig
-    if method == "paper":
-        settings = PaperConfig.resolve("ihdp" if config is None else config)
-    else:
-        settings = EffectConfig.resolve(config)
+    settings = config_class(method).resolve(
+        "ihdp" if method == "paper" and config is None else config
+    )
     if check_real("confidence", confidence, 0, 1) in (0, 1):
         raise InputError(f"`confidence` must lie between 0 and 1, like 0.95, not {confidence!r}.")
     device, seed = choose_device(device), check_seed(seed)
@@ -72,7 +72,9 @@ def effect(
         graph = as_graph(graph)
         if covariates is None:
             # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
-            data = read_frame(data, columns=[*graph.nodes, *needed, *categorical])
+            wanted = [*graph.nodes, *needed, *map(str, categorical)]
+            data = read_frame(data, columns=wanted, names=names, reading=Reading(doubts))
+            names = None
         available = list(data.columns) if covariates is None else covariates
         if unknown := [name for name in covariates or () if name not in graph.nodes]:
             doubts.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
@@ -80,7 +82,7 @@ def effect(
         needed += covariates
 
     table = read_numeric(
-        data,
+        data if names is None else read_frame(data, names=names),
         doubts,
         columns=covariates,
         needed=needed,
@@ -94,6 +96,11 @@ def effect(
     return estimate_effect(
         study, settings, float(confidence), chosen, device, seed, progress, doubts
     )
+
+
+def config_class(method: str) -> type[EffectConfig] | type[PaperConfig]:
+    check_choice("method", method, ("doubly_robust", "auto", "paper"))
+    return PaperConfig if method == "paper" else EffectConfig
 
 
 def _checked_roles(treatment: str, outcome: str, covariates: Any) -> list[str] | None:

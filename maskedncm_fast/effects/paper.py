@@ -63,7 +63,7 @@ def fit_decoded_surfaces(
         np.c_[rows.x, np.where(rows.treated, codes[1], codes[0]), rows.y].astype(np.float32)
         for rows in study.chunks()
     ]
-    data = torch.from_numpy(np.concatenate(chunks))
+    data = torch.from_numpy(np.ascontiguousarray(np.concatenate(chunks)))
     width = data.shape[1]
     vae = build_vae(width, config, seed, device, doubts, withheld=[width - 1])
     history = train_vae(vae, data, config, backend=backend, seed=seed, progress=progress)

@@ -1,0 +1,37 @@
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+import maskedncm_fast as mf
+from maskedncm_fast.discovery.paper_training import NativeTrainer
+
+
+def _paper_epoch():
+    data = torch.randn(4000, 5, generator=torch.Generator().manual_seed(0))
+
+    def run():
+        trainer = NativeTrainer(mf.models.DualLatentVAE(5), data, mf.PaperConfig(), 0)
+        return trainer.epoch(100, lambda steps: None)
+
+    return run
+
+
+def _table(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4, rows))
+    t = x[0] + rng.logistic(size=rows) > 0
+    y = np.sin(x[0] * x[1]) + t * x[2] + 0.3 * rng.normal(size=rows)
+    return pd.DataFrame(x.T).assign(t=t, y=y)
+
+
+def _effect():
+    return partial(mf.effect, _table(200), "t", "y", config=mf.EffectConfig(tuning_steps=10))
+
+
+def _predict():
+    return partial(_effect()().predict, _table(20_000))
+
+
+WORKLOADS = {"paper_epoch": _paper_epoch, "effect": _effect, "effect_predict": _predict}
