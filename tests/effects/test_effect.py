@@ -170,7 +170,9 @@ def test_poor_overlap_draws_a_warning(pull):
 
 def test_the_papers_method_predicts_with_the_decoder():
     data = confounded(256, pull=0).assign(y=lambda d: 5 * d["t"] + 0.1 * d["b"])
-    config = mf.PaperConfig.preset("ihdp", epochs=150, transition_epoch=100, kl_weight=0.05)
+    config = mf.PaperConfig.preset(
+        "ihdp", latent_size=6, epochs=150, transition_epoch=100, kl_weight=0.05, dropout=0
+    )
     with pytest.warns(mf.MaskedNCMWarning, match="less accurate"):
         decoded = effect(data, method="paper", config=config)
     predicted = pickle.loads(pickle.dumps(decoded)).predict(data[["a", "b"]])
