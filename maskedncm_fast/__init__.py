@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .api.simulate import simulate as simulate
     from .bounds.config import AttentionConfig as AttentionConfig
     from .bounds.config import ExactConfig as ExactConfig
+    from .bounds.feedforward_config import FeedForwardConfig as FeedForwardConfig
+    from .bounds.feedforward_config import SampledDagsConfig as SampledDagsConfig
     from .bounds.result import Bounds as Bounds
     from .data.frames import read_table as read_table
     from .data.table_file import TableFile as TableFile

@@ -1,5 +1,6 @@
 """Bound an intervention over an equivalence class."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.backend import Backend, choose_device
@@ -9,8 +10,9 @@ from .._native import resolve_backend
 from ..bounds.methods import Approach
 from ..bounds.result import Bounds
 from ..bounds.study import Problem, Run, Search, Study
-from ..data.counts import count_table
+from ..data.counts import Counts, count_table
 from ..data.table import Missing, TableOptions, load_table
+from ..data.vectors import Vectors, count_nodes
 from ..graphs.draft import Names
 from ..inference.evaluation import SAMPLES
 from ..inference.members import DagClass
@@ -33,6 +35,8 @@ def bound(
     missing: Missing = "error",
     na_values: Any = None,
     bins: Any = None,
+    vectors: Mapping[str, Sequence[str]] | None = None,
+    experiments: Sequence[tuple[Mapping[str, Any], Any]] | None = None,
     backend: Backend = "auto",
     device: Any = "auto",
     seed: int = 0,
@@ -45,7 +49,8 @@ def bound(
         graph: A `Graph`, a path, or anything else that `as_graph` takes.
         query: Text such as "P(y=1 | do(x=0))", or a `Query`.
         method: "exact" reads count tables, and "attention" a trained network. "auto" takes the
-            counts where they support the query.
+            counts where they support the query. "feedforward" is the paper's descent on soft
+            masks, and "sampled_dags" its baseline.
         search: "enumerate" examines every choice of the targets' parents, and "policy" searches
             them. "auto" enumerates while that is cheap.
         config: The method's settings, or the name of a preset.
@@ -56,6 +61,9 @@ def bound(
             makes missing values a state of their own.
         na_values: Codes that mean missing, such as -9, for all columns or by name.
         bins: How many bins the continuous columns get, or a number or edges for each by name.
+        vectors: The columns of each node that owns several. Z[0], Z[1] and so on belong to Z
+            without being named.
+        experiments: (intervention, table) pairs, for "feedforward" and "sampled_dags".
         backend: "native" runs the kernels or raises, and "reference" does without them.
         device: Where a network is trained.
         progress: Whether to show progress bars. By default they show on a terminal.
@@ -69,23 +77,40 @@ def bound(
     reading = TableOptions(
         names=names, weights=weights, missing=missing, na_values=na_values, bins=bins
     )
-    study = open_study(data, dag_class, dag_class.needed_variables(asked), approach, run, **reading)
+    approach.check_experiments(experiments)
+    needed = dag_class.needed_variables(asked)
+    study = open_study(data, dag_class, needed, approach, run, vectors, **reading)
+    if experiments is not None:
+        from ..bounds.experiments import with_experiments
+
+        study = with_experiments(study, experiments, reading)
     return answer(study, asked, approach)
 
 
 def open_study(
-    data: Any, dag_class: DagClass, needed: set[str], approach: Approach, run: Run, **reading: Any
+    data: Any,
+    dag_class: DagClass,
+    needed: set[str],
+    approach: Approach,
+    run: Run,
+    vectors: Any = None,
+    **reading: Any,
 ) -> Study:
     """Read the table and count it, once. `reading` holds the keys of `TableOptions`."""
     doubts, nodes = Doubts(), dag_class.graph.nodes
-    table = load_table(data, sorted(needed), nodes, backend=run.backend, doubts=doubts, **reading)
-    counts = count_table(table, dag_class.bags(approach.leaves_the_class), run.backend)
-    return Study(dag_class, counts, run, table if approach.reads_rows else None, doubts=doubts)
+
+    def count(owned: Vectors) -> Counts:
+        columns = owned.columns(sorted(needed)), owned.columns(nodes)
+        table = load_table(data, *columns, backend=run.backend, doubts=doubts, **reading)
+        bags = map(owned.columns, dag_class.bags(approach.leaves_the_class))
+        return count_table(table, bags, run.backend)
+
+    return Study(dag_class, count_nodes(data, nodes, vectors, count), run, doubts=doubts)
 
 
 def answer(study: Study, query: Query, approach: Approach) -> Bounds:
     problem = Problem(study, query, getattr(approach.config, "samples", SAMPLES))
-    if study.dag_class.is_one_of_several_dags:
+    if study.dag_class.is_one_of_several_dags and not study.experiments:
         problem.doubts.add(
             "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
             "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "

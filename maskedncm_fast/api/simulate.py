@@ -1,7 +1,10 @@
 """Simulate the papers' data sets, or data from any graph."""
 
 import os
+from dataclasses import replace
 from typing import Any, Literal
+
+import pandas as pd
 
 from .._core.backend import Backend, choose_device
 from .._core.errors import (
@@ -15,6 +18,7 @@ from .._core.errors import (
 )
 from .._native import resolve_backend
 from ..data.encoding import MOST_STATES
+from ..data.vectors import indexed_states
 from ..graphs.convert import as_graph
 from ..graphs.formats import read_network
 from ..graphs.graph import Graph
@@ -33,6 +37,7 @@ def simulate(
     rows: int = 10_000,
     query: Query | str | None = None,
     states: int = 2,
+    dimensions: int = 1,
     min_gap: float = 0.1,
     tables: Literal["regional", "network"] = "regional",
     backend: Backend = "auto",
@@ -46,6 +51,8 @@ def simulate(
         name: "barley", "chain", "clique", "square" or "kite"; or any graph, or its path.
         query: What the truth bounds. The named graphs have the paper's query by default.
         states: Of each variable in the regional canonical model.
+        dimensions: Makes each variable outside the query a vector, whose columns are Z[0], Z[1] and
+            so on. The paper's wider setting has 8.
         min_gap: Models are drawn until the query is supported, with true bounds this far apart.
         tables: "regional" draws a regional canonical model. "network" takes the states and tables
             of the BIF file that `name` is the path of.
@@ -54,6 +61,13 @@ def simulate(
     rows, seed = check_whole("rows", rows, 1), check_seed(seed)
     check_choice("tables", tables, ("regional", "network"))
     check_real("states", check_whole("states", states, 2), 2, MOST_STATES // 2)
+    if check_whole("dimensions", dimensions, 1) > 1 and (
+        tables == "network" or states ** min(dimensions, 64) > MOST_STATES // 2
+    ):
+        raise InputError(
+            f"`dimensions` is {dimensions}, but vectors need tables='regional' and can have "
+            f"{MOST_STATES // 2:,} joint states at most. Lower it."
+        )
     check_real("min_gap", min_gap, 0, 1)
     choose_device(device)
     chosen, doubts = resolve_backend(backend), Doubts()
@@ -67,11 +81,21 @@ def simulate(
     else:
         graph, usual_query = _graph_named(name)
         scenario = Scenario.of(graph, asked or usual_query)
-        sizes = dict.fromkeys(graph.nodes, states)
+        vectors = _vector_states(graph, scenario.query, states, dimensions)
+        sizes = {name: len(vectors[name]) if name in vectors else states for name in graph.nodes}
         model = regional_model(scenario, sizes, min_gap, seed, chosen, progress, doubts)
+        model = replace(model, vectors=vectors)
     label = os.path.basename(name) if isinstance(name, str | os.PathLike) else "a graph"
     data, truth = model.sample(rows, seed=seed), scenario.truth(model, seed)
     return Simulation(label, data, scenario.dag_class.graph, truth, seed, tuple(doubts))
+
+
+def _vector_states(
+    graph: Graph, query: Query | None, states: int, dimensions: int
+) -> dict[str, pd.DataFrame]:
+    scalars = (*query.targets, *query.observed) if query else ()
+    wide = [name for name in graph.nodes if dimensions > 1 and name not in scalars]
+    return {name: indexed_states(name, states, dimensions) for name in wide}
 
 
 def _graph_named(name: Any) -> tuple[Graph, Query | None]:

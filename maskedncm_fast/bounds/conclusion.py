@@ -61,4 +61,5 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         history={name: tuple(curve) for name, curve in solution.history.items()},
         notes=study.counts.notes,
         warnings=tuple(problem.doubts),
+        fitted=solution.fitted,
     )

@@ -8,6 +8,7 @@ from .._core.config import Config
 from .._core.errors import InputError, check_choice
 from .conclusion import conclude
 from .config import AttentionConfig, ExactConfig
+from .feedforward_config import FeedForwardConfig, SampledDagsConfig
 from .result import Bounds
 from .study import SEARCHES, Problem, Search
 
@@ -16,13 +17,15 @@ from .study import SEARCHES, Problem, Search
 class Method:
     config_class: type[Config]
     searches: bool = True  # whether it takes `search`
-    reads_rows: bool = False  # whether it needs `Study.table` beside the counts
+    takes_experiments: bool = False
 
 
 METHODS = {
     "auto": Method(AttentionConfig),
     "exact": Method(ExactConfig),
     "attention": Method(AttentionConfig),
+    "feedforward": Method(FeedForwardConfig, searches=False, takes_experiments=True),
+    "sampled_dags": Method(SampledDagsConfig, searches=False, takes_experiments=True),
 }
 
 
@@ -45,13 +48,16 @@ class Approach:
         return Approach(method, search, METHODS[method].config_class.resolve(config))
 
     @property
-    def reads_rows(self) -> bool:
-        return METHODS[self.method].reads_rows
-
-    @property
     def leaves_the_class(self) -> bool:
         """Whether it asks for counts of families that no member has."""
         return getattr(self.config, "orders", None) == "any"
+
+    def check_experiments(self, experiments: Any) -> None:
+        if experiments is not None and not METHODS[self.method].takes_experiments:
+            raise InputError(
+                f"method={self.method!r} reads observational rows only. Pass method='feedforward' "
+                "to use `experiments`."
+            )
 
     def bound(self, problem: Problem) -> Bounds:
         # Imported on use, since the neural methods bring in torch.

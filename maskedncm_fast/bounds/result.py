@@ -52,6 +52,7 @@ class Bounds(Presentable):
     notes: tuple[str, ...]  # what the reading options did
     warnings: tuple[str, ...]
     interval: tuple[float, float] | None = None
+    fitted: bool = True  # False when a network missed the data, so that these are not bounds
 
     @property
     def lower_dag(self) -> nx.DiGraph:
@@ -77,7 +78,7 @@ class Bounds(Presentable):
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. A DAG is its list of arcs."""
         names = (
-            "query lower upper interval complete unsupported_mass worst_case standard_error "
+            "query lower upper interval complete fitted unsupported_mass worst_case standard_error "
             "effects rows method reason search config backend device seed notes warnings"
         )
         return {
@@ -95,6 +96,8 @@ class Bounds(Presentable):
             *([f"  because: {self.reason}"] if self.reason else []),
             f"  parent sets: {examined}",
         ]
+        if not self.fitted:
+            lines.insert(1, "  not bounds: the network has not fitted the data")
         if self.standard_error:
             lines.append(f"  sampled, with a standard error of {self.standard_error:.2g}")
         if self.unsupported_mass:

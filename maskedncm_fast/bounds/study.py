@@ -10,13 +10,13 @@ from typing import Literal
 from .._core.backend import ChosenBackend
 from .._core.errors import Doubts, InputError
 from ..data.counts import Counts
-from ..data.table import Table
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query
 from ..inference.evaluation import SAMPLES, Estimate, estimate
 from ..inference.mechanisms import CountMechanisms, Mechanisms
 from ..inference.members import DagClass, Member
 from ..inference.query import Query
+from .evidence import DataSet, Evidence
 
 Search = Literal["auto", "enumerate", "policy"]
 SEARCHES = ("auto", "enumerate", "policy")
@@ -40,9 +40,13 @@ class Study:
     dag_class: DagClass
     counts: Counts
     run: Run
-    table: Table | None = None  # kept only for the methods that read rows
     network: Mechanisms | None = None  # trained ahead, for many queries at once
     doubts: Sequence[str] = ()  # about the table, and already raised
+    experiments: tuple[DataSet, ...] = ()
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence([DataSet({}, self.counts), *self.experiments])
 
     @cached_property
     def frequencies(self) -> CountMechanisms:
@@ -50,7 +54,10 @@ class Study:
 
     def model(self, member: Member, mechanisms: Mechanisms) -> CausalModel:
         nodes, parents = self.dag_class.graph.nodes, self.dag_class.completed(member.dag)
-        return CausalModel(nodes, parents, self.counts.states, mechanisms, self.counts.unusable)
+        counts = self.counts
+        return CausalModel(
+            nodes, parents, counts.states, mechanisms, counts.unusable, counts.vectors
+        )
 
 
 class Problem:
@@ -106,3 +113,4 @@ class Solution:
     device: str = "cpu"
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # curves, by name
     reason: str | None = None  # why "auto" chose the method
+    fitted: bool = True  # False when a network is too far from the data for its values to count

@@ -50,6 +50,8 @@ class Counts:
     bags: tuple[JointCounts, ...]
     unusable: Mapping[str, str] = field(default_factory=dict)  # left-out columns, with the reason
     notes: tuple[str, ...] = ()
+    # For each node that owns several columns, a row of them for each of its states.
+    vectors: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
     @cached_property
     def sizes(self) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,8 @@ class CausalModel(Saveable):
     states: Mapping[str, pd.Index]
     mechanisms: Mechanisms
     unusable: Mapping[str, str]  # why the data gave some nodes no states
+    # For each node that owns several columns, a row of them for each of its states.
+    vectors: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
     @cached_property
     def dag(self) -> nx.DiGraph:
@@ -74,7 +76,10 @@ class CausalModel(Saveable):
         codes = sample_codes(
             self.whole_mechanisms, self.parents, order, settings, rows, check_seed(seed)
         )
-        columns = {n: _labelled(codes[n], self.states[n]) for n in self.nodes if n in codes}
+        columns = {}
+        for name in filter(codes.__contains__, self.nodes):
+            owned = self.vectors[name] if name in self.vectors else {name: self.states[name]}
+            columns |= {c: _labelled(codes[name], pd.Index(owned[c])) for c in owned}
         return pd.DataFrame(columns, copy=False)
 
     def probability(self, query: Query | str, *, seed: int = 0) -> float:

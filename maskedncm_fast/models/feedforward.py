@@ -127,7 +127,9 @@ class FeedForwardNCM(nn.Module, Saveable):
             wanted=wanted,
         )
 
-    def likelihood_plan(self, mask: Tensor, *, wanted: Tensor | None = None) -> ValuationPlan:
+    def likelihood_plan(
+        self, mask: Tensor, *, wanted: Iterable[int] | Tensor | None = None
+    ) -> ValuationPlan:
         """A plan for `log_probabilities` and `log_likelihood`."""
         self._check_mask(mask)
         return ValuationPlan(mask, depth=1, widths=self.widths, output="identity", wanted=wanted)
@@ -197,7 +199,9 @@ class FeedForwardNCM(nn.Module, Saveable):
         """
         if not self.gumbel:
             raise InputError("Without `gumbel` the model has no likelihood. Fit it by `ops.mmd`.")
-        return self.by_state(self.logits(self.encode(codes), mask, plan, generator)).log_softmax(-1)
+        values = self.encode(codes)
+        noise = self._uniform(generator, values.shape[-2], len(self.states), self.noise_width)
+        return self.by_state(self.logits(values, mask, plan, noise)).log_softmax(-1)
 
     def log_likelihood(
         self,
@@ -228,13 +232,17 @@ class FeedForwardNCM(nn.Module, Saveable):
         values: Tensor,
         mask: Tensor,
         plan: ValuationPlan | None = None,
-        generator: torch.Generator | None = None,
+        noise: Tensor | None = None,
     ) -> Tensor:
-        """[..., rows, C]: each MLP's logits on reading `values`. A binary logit is the log-odds."""
+        """[..., rows, C]: each MLP's logits on reading `values`. A binary logit is the log-odds.
+
+        `noise` is [rows, n, noise_width], and is needed unless that width is 0.
+        """
         plan = plan or self.likelihood_plan(mask)
         if not isinstance(plan, ValuationPlan) or (plan.depth, plan.output[0]) != (1, "identity"):
             raise InputError("`plan` is of the wrong kind. Make it with `likelihood_plan`.")
-        noise = self._uniform(generator, values.shape[-2], len(self.states), self.noise_width)
+        if noise is None:
+            noise = values.new_empty(values.shape[-2], len(self.states), 0)
         return self._valuation(noise, mask, plan=plan, start=values) * (1 + self.binary)
 
     def by_state(self, logits: Tensor) -> Tensor:

@@ -135,12 +135,16 @@ def network_model(scenario: Scenario, network: Network, backend: ChosenBackend) 
 
 def _is_supported(coded: CodedQuery, model: CausalModel) -> bool:
     """Whether each target takes its state now and then, whatever its parents are."""
-    tables = {t: model.mechanisms.table((t, model.parents[t])) for term in coded for t in term.do}
-    return all(
-        tables[target][:, state].min() >= _LEAST_SUPPORT * 2 / tables[target].shape[1]
-        for term in coded
-        for target, state in term.do.items()
-    )
+    assert isinstance(model.mechanisms, _Implied)
+    for target, state in (setting for term in coded for setting in term.do.items()):
+        family = target, model.parents[target]
+        table = model.mechanisms.table(family)
+        scarce = table[:, state] < _LEAST_SUPPORT * 2 / table.shape[1]
+        # Vectors have so many values that some are always scarce, but most of those never occur.
+        has_vector = any(model.mechanisms.sizes[p] > table.shape[1] for p in family[1])
+        if scarce.any() and (not has_vector or model.mechanisms.joint(family)[scarce].sum() > 1e-3):
+            return False
+    return True
 
 
 class _Implied(TableMechanisms):
@@ -154,13 +158,17 @@ class _Implied(TableMechanisms):
 
     def table(self, family: Family) -> np.ndarray:
         if family not in self.tables:
-            keep = {name: self.sizes[name] for name in (*family[1], family[0])}
-            ancestors = [(name, self.dag[name]) for name in ancestral_order(self.dag, keep)]
-            factors = [((*own[1], own[0]), self.tables[own]) for own in ancestors]
-            if (joint := marginal(factors, self.sizes, keep, self.backend)) is None:
-                raise InputError(
-                    f"The true distribution of {family[0]!r} is too costly to compute exactly. "
-                    "Leave `query` out, or use a sparser graph."
-                )
-            self.tables[family] = normalised(joint.reshape(-1, self.sizes[family[0]]))[0]
+            self.tables[family] = normalised(self.joint(family))[0]
         return self.tables[family]
+
+    def joint(self, family: Family) -> np.ndarray:
+        """The probability of each cell of `table`."""
+        keep = {name: self.sizes[name] for name in (*family[1], family[0])}
+        ancestors = [(name, self.dag[name]) for name in ancestral_order(self.dag, keep)]
+        factors = [((*own[1], own[0]), self.tables[own]) for own in ancestors]
+        if (joint := marginal(factors, self.sizes, keep, self.backend)) is None:
+            raise InputError(
+                f"The true distribution of {family[0]!r} is too costly to compute exactly. "
+                "Leave `query` out, or use a sparser graph."
+            )
+        return joint.reshape(-1, self.sizes[family[0]])

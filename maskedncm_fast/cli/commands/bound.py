@@ -1,6 +1,7 @@
 import argparse
 from typing import Any
 
+from ..._core.errors import InputError
 from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
 from ..options import add_config_option, add_job_options, config_from, job_options, print_result
 
@@ -12,8 +13,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--graph", required=True, metavar="FILE")
     parser.add_argument("--query", required=True, metavar="TEXT", help="as in 'P(y=1 | do(x=0))'")
     parser.add_argument("--cpdag", action="store_true", help="use the graph's equivalence class")
-    parser.add_argument("--method", default="auto", help="auto, exact or attention")
+    parser.add_argument(
+        "--method", default="auto", help="auto, exact, attention, feedforward or sampled_dags"
+    )
     parser.add_argument("--search", default="auto", help="auto, enumerate or policy")
+    parser.add_argument(
+        "--vectors",
+        action="append",
+        nargs="+",
+        metavar=("NODE", "COLUMN"),
+        help="a node and the columns that it owns; may be repeated",
+    )
+    parser.add_argument(
+        "--experiments",
+        action="append",
+        nargs="+",
+        metavar=("FILE", "NAME=STATE"),
+        help="a table and the intervention that it was drawn under; may be repeated",
+    )
     add_config_option(parser)
     add_job_options(parser)
     add_graph_options(parser)
@@ -31,10 +48,18 @@ def run(options: argparse.Namespace) -> None:
         method=options.method,
         search=options.search,
         config=config_from(options, lambda: _config_class(options.method)),
+        vectors={node: columns for node, *columns in options.vectors or ()},
+        experiments=options.experiments and [_experiment(*words) for words in options.experiments],
         **table_options(options),
         **job_options(options),
     )
     print_result(result, options)
+
+
+def _experiment(file: str, *settings: str) -> tuple[dict[str, str], str]:
+    if not settings or not all("=" in setting for setting in settings):
+        raise InputError("--experiments takes a file and what was set, as in: trial.csv x=0 z=1")
+    return dict(setting.split("=", 1) for setting in settings), file
 
 
 def _config_class(method: str) -> Any:

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--query", metavar="TEXT", help="the query whose true bounds are wanted")
     parser.add_argument("--states", type=int, default=2, help="of each variable")
+    parser.add_argument("--dimensions", type=int, default=1, help="of variables outside the query")
     parser.add_argument("--min-gap", type=float, default=0.1, help="between the true bounds")
     parser.add_argument("--tables", default="regional", help="'network' takes a BIF file's own")
     add_job_options(parser)
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ...api.simulate import simulate
 
-    names = ("rows", "query", "states", "min_gap", "tables")
+    names = ("rows", "query", "states", "dimensions", "min_gap", "tables")
     own = {name: getattr(options, name) for name in names}
     simulation = simulate(options.name, **own, **job_options(options))
     written = _write(simulation, options.out)

@@ -1,0 +1,153 @@
+"""Interventional data sets: their counts, and the edges that they orient."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy.special import chdtri
+
+from .._core.errors import DataError, Doubts, InputError, suggestion
+from ..data.counts import JointCounts, count_table
+from ..data.frames import read_frame
+from ..data.preparation import weights_column
+from ..data.table import TableOptions, load_table
+from ..data.vectors import Vectors
+from ..graphs.pdag import Pdag
+from ..inference.mechanisms import Family
+from ..inference.members import DagClass
+from ..inference.query import settings_of
+from ..inference.states import labels_of, state_code
+from .evidence import DataSet, Evidence
+from .study import Study
+
+_SIGNIFICANCE = 1e-4  # at which an orientation is ruled out
+_MOST_ORIENTATIONS = 4096
+
+
+def with_experiments(study: Study, experiments: Any, reading: TableOptions) -> Study:
+    """The study with these (do, table) pairs, and its class narrowed by them."""
+    pairs = list(experiments) if isinstance(experiments, Iterable) else [experiments]
+    if not all(
+        isinstance(p, tuple | list) and len(p) == 2 and isinstance(p[0], Mapping) for p in pairs
+    ):
+        raise InputError(
+            "`experiments` is a list of (intervention, table) pairs, as in [({'x': 0}, rows)]."
+        )
+    if pairs and reading.get("bins") is not None:
+        raise InputError(
+            "`bins` would cut each table at its own places. Cut `data` and the `experiments` at "
+            "the same ones yourself, with pandas.cut."
+        )
+    data_sets, doubts = [], Doubts(study.doubts)
+    for number, (do, data) in enumerate(pairs, 1):
+        try:
+            data_sets.append(_count_experiment(study, do, data, reading, doubts))
+        except InputError as error:
+            raise type(error)(f"In experiment {number}: {error}") from None
+
+    before, notes = study.dag_class.pdag, []
+    after = _narrowed(before, Evidence([DataSet({}, study.counts), *data_sets]), notes)
+    if settled := sorted(set(after.named_arcs()) - set(before.named_arcs())):
+        notes.append(f"The experiments orient {', '.join(f'{a} -> {b}' for a, b in settled)}.")
+    return replace(
+        study,
+        dag_class=DagClass(study.dag_class.graph._with(after)) if settled else study.dag_class,
+        counts=replace(study.counts, notes=(*study.counts.notes, *notes)),
+        doubts=doubts,
+        experiments=tuple(data_sets),
+    )
+
+
+def _count_experiment(
+    study: Study, do: Any, data: Any, reading: TableOptions, doubts: Doubts
+) -> DataSet:
+    """The same groups of columns as were observed, in the same codes."""
+    observed, backend = study.counts, study.run.backend
+    vectors = Vectors({node: tuple(rows.columns) for node, rows in observed.vectors.items()})
+    columns, settings = vectors.columns(observed.states), {}
+    weights = weights_column(reading.get("weights"))
+    frame = read_frame(data, columns=[*columns, *([weights] if weights else [])])
+    for name, state in settings_of(do):
+        observed.require([name])
+        if name not in observed.states:
+            hint = suggestion(name, observed.states)
+            raise DataError(f"It intervenes on {name!r}, which is not in the graph. {hint}")
+        settings[name] = state_code(name, state, observed.states[name])
+        if name not in frame and name not in vectors and len(frame):
+            frame = frame.assign(**{name: labels_of(observed.states[name])[settings[name]]})
+    table = load_table(
+        frame,
+        columns,
+        backend=backend,
+        weights=weights if weights in frame else None,
+        missing=reading.get("missing", "error"),
+        na_values=reading.get("na_values"),
+        doubts=doubts,
+    )
+    groups = [vectors.columns(bag.names) for bag in observed.bags]
+    own = vectors.joined(count_table(table, groups, backend))
+
+    recoding = {
+        name: np.array([state_code(name, s, observed.states[name]) for s in labels_of(states)])
+        for name, states in own.states.items()
+    }
+    for name, code in settings.items():
+        if (recoding[name] != code).any():
+            raise DataError(
+                f"It sets {name!r} to {labels_of(observed.states[name])[code]!r}, but its table "
+                "holds other states there. Give each state its own (intervention, table) pair."
+            )
+    bags = []
+    for bag in own.bags:
+        lines = [recoding[name][line] for name, line in zip(bag.names, bag.codes, strict=True)]
+        sizes = [observed.sizes[name] for name in bag.names]
+        bags.append(JointCounts.tally(bag.names, lines, sizes, bag.counts))
+    return DataSet(settings, replace(observed, bags=tuple(bags)))
+
+
+def _narrowed(pdag: Pdag, evidence: Evidence, notes: list[str]) -> Pdag:
+    """Orient each edge on which all the members that can explain the experiments agree.
+
+    A member's likelihood depends only on the parents that it gives the intervened variables.
+    """
+    narrowed = pdag.copy()
+    targets = {pdag.index[name] for data_set in evidence.data_sets for name in data_set.do}
+    for part in nx.connected_components(nx.Graph(pdag.undirected_edges())):
+        around = part.union(*(pdag.parents[node] for node in part))
+        if part.isdisjoint(targets) or not evidence.sizes.keys() >= set(pdag.names_of(around)):
+            continue
+        choices = islice(pdag.orientations_at(sorted(part & targets)), _MOST_ORIENTATIONS + 1)
+        arcs, fits = [], []
+        for oriented in choices:
+            arcs.append({(a, b) for b in part for a in oriented.parents[b]})
+            parents = oriented.member_parents(pdag.possible_ancestors(part))
+            fits.append({(pdag.names[node], pdag.names_of(parents[node])) for node in part})
+        if len(fits) > _MOST_ORIENTATIONS:
+            notes.append(
+                f"The edges around {pdag.names[min(part & targets)]!r} can be oriented in too many "
+                "ways to test against the experiments, and were left open."
+            )
+            continue
+        best = max(fits, key=lambda families: _log_likelihood(families, evidence))
+        kept = [
+            own for own, fit in zip(arcs, fits, strict=True) if _is_plausible(fit, best, evidence)
+        ]
+        for a, b in set.intersection(*kept):
+            if b in narrowed.neighbours[a]:
+                narrowed.orient(a, b)
+    return narrowed
+
+
+def _log_likelihood(families: set[Family], evidence: Evidence) -> float:
+    return sum(evidence.family_counts(family).log_likelihood() for family in sorted(families))
+
+
+def _is_plausible(families: set[Family], best: set[Family], evidence: Evidence) -> bool:
+    """A likelihood-ratio test, made cautious by counting every parameter in which they differ."""
+    gap = _log_likelihood(best - families, evidence) - _log_likelihood(families - best, evidence)
+    shapes = [evidence.family_counts(family).counts.shape for family in families ^ best]
+    freedom = max(sum(rows * (states - 1) for rows, states in shapes), 1)
+    return bool(2 * gap <= chdtri(freedom, _SIGNIFICANCE))

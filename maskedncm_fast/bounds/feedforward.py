@@ -1,0 +1,32 @@
+"""`method="feedforward"`: gradient descent on soft masks finds the members."""
+
+from .._core.progress import progress_bar
+from ..inference.members import Member
+from .feedforward_config import FeedForwardConfig
+from .feedforward_mechanisms import member_of, scope_of, solution_of
+from .feedforward_training import MaskSearch, Trainer
+from .study import Problem, Search, Solution
+
+
+def solve(problem: Problem, config: FeedForwardConfig, search: Search) -> Solution:
+    run, signs = problem.study.run, [-1, 1] * config.restarts
+    # Under the likelihood one network serves every mask. Under the MMD each has its own.
+    batches = [signs] if config.loss == "likelihood" else [[sign] for sign in signs]
+    steps = len(batches) * (config.warm_up_steps + config.steps + config.refinement_steps)
+    fits: dict[Member, Trainer] = {}
+    with progress_bar("Training", steps, run.progress) as bar:
+        for stream, batch in enumerate(batches):
+            trainer = Trainer(scope_of(problem), problem.study.evidence, config, run, stream, bar)
+            fits |= dict.fromkeys(_find_members(problem, config, trainer, batch), trainer)
+    return solution_of(problem, fits, "feedforward", "soft_masks")
+
+
+def _find_members(
+    problem: Problem, config: FeedForwardConfig, trainer: Trainer, signs: list[int]
+) -> list[Member]:
+    """One member for each choice of the targets' parents that was reached, fitted by `trainer`."""
+    search = MaskSearch(trainer, config, problem, signs)
+    dags = search.by_likelihood() if config.loss == "likelihood" else search.by_mmd()
+    members = {member.parent_sets: member for member in (member_of(problem, dag) for dag in dags)}
+    trainer.refine([member.dag for member in members.values()], config.refinement_steps)
+    return list(members.values())
