@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._core.errors import QueryError as QueryError
     from .api.bound import bound as bound
     from .api.effect import effect as effect
+    from .api.plots import plot as plot
     from .api.simulate import simulate as simulate
     from .bounds.config import AttentionConfig as AttentionConfig
     from .bounds.config import ExactConfig as ExactConfig
