@@ -11,6 +11,7 @@ from .. import _native
 from .._core.config import Config
 from .._core.errors import listing
 from .._core.plain import plain
+from .._core.presentable import Presentable
 from ..data.frames import read_frame
 from ..data.numeric import NumericColumn, encode_rows
 from .basis import Engine
@@ -23,7 +24,7 @@ _BLOCK_ROWS = 2**15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Effect:
+class Effect(Presentable):
     """The effect of a binary treatment, if `adjusted_for` accounts for all its confounding."""
 
     ate: float  # the mean of outcome if treated, less outcome if not

@@ -3,7 +3,8 @@ from typing import Any
 
 from ..._core.errors import InputError
 from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
-from ..options import add_config_option, add_job_options, config_from, job_options, print_result
+from ..options import add_config_option, add_job_options, config_from, job_options
+from ..outputs import add_output_options, deliver, prepare_outputs
 
 HELP = "Bound an intervention over an equivalence class."
 
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_config_option(parser)
     add_job_options(parser)
+    add_output_options(parser)
     add_graph_options(parser)
     add_table_options(parser, discrete=True)
 
@@ -40,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ...api.bound import bound
 
+    prepare_outputs(options)
     graph = graph_from(options)
     result = bound(
         data_from(options),
@@ -53,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
         **table_options(options),
         **job_options(options),
     )
-    print_result(result, options)
+    deliver(result, options)
 
 
 def _experiment(file: str, *settings: str) -> tuple[dict[str, str], str]:
