@@ -208,3 +208,19 @@ def test_a_mask_that_breaks_its_plan_gives_nan_once_the_host_stops_checking(devi
         torch.ones(2, 3, 1, device=device), masks, layers, plan=plan, backend="native"
     )
     assert values[0].isfinite().all() and values[1:].isnan().all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_valuation_on_random_plans(device, seed):
+    torch.manual_seed(seed)
+    n, depth = 6, 2 * seed
+    support = torch.rand(3, n, n) < torch.tensor([0.1, 0.25, 0.4])[:, None, None]
+    widths, wanted = torch.randint(1, 4, (n,)).tolist(), torch.rand(3, n) < 0.6
+
+    def run(noise, mask, start, *layers, backend):
+        mask = mask * support.to(mask)
+        plan = ValuationPlan(mask, depth=depth, widths=widths, wanted=wanted)
+        return valuation(noise, mask, layers, plan=plan, start=start, backend=backend)
+
+    inputs = [torch.randn(3, n, 1), torch.rand(n, n), torch.randn(sum(widths))]
+    assert_parity(device, F64, run, *inputs, *layers_for(widths, 1, [4]))
