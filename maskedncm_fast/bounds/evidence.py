@@ -10,6 +10,10 @@ from ..data.contingency import group_rows
 from ..data.counts import Counts, JointCounts, maximal_groups
 from ..inference.mechanisms import Family, Mechanisms
 
+# A misfit gives no more weight to parent values seen more often than this, since an intervention
+# can make rare ones common.
+_WELL_KNOWN = 1000
+
 
 class DataSet(NamedTuple):
     do: Mapping[str, int]  # empty for observational rows
@@ -52,15 +56,15 @@ class Evidence:
     def misfit(self, family: Family, mechanisms: Mechanisms) -> float:
         """How far a family's probabilities are from the data's, beyond sampling error.
 
-        It is a root mean square over the rows. For a binary variable, it is the error in P(1).
+        It is a root mean square over the parent values. For two states, it is the error in P(1).
         """
         parent_codes, counts = self.family_counts(family)
         fitted, totals = mechanisms.probabilities(family, parent_codes), counts.sum(axis=1)
         if not np.isfinite(fitted).all():
             return math.inf
-        observed = counts / totals[:, None]
-        squares = totals * ((observed - fitted) ** 2).sum(axis=1)
+        weights = np.minimum(totals, _WELL_KNOWN) / np.minimum(totals, _WELL_KNOWN).sum()
+        squares = weights * ((counts / totals[:, None] - fitted) ** 2).sum(axis=1)
         # What each term would be, on average, if the fitted probabilities were the true ones.
-        chance = (fitted * (1 - fitted)).sum(axis=1)
+        chance = weights * (fitted * (1 - fitted)).sum(axis=1) / totals
         excess = squares.sum() - chance.sum() - 3 * math.sqrt(2 * (chance**2).sum())
-        return math.sqrt(max(excess, 0) / (2 * totals.sum()))
+        return math.sqrt(max(excess, 0) / 2)

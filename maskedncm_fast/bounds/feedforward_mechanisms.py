@@ -18,7 +18,7 @@ from .feedforward_training import Trainer
 from .study import Finding, Problem, Run, Solution
 
 _POOR_FIT = 0.02
-_LEAST_COVERING_STEPS = 400
+_COVERING_STEPS = 400
 
 
 class FeedForwardMechanisms(Mechanisms):
@@ -42,13 +42,13 @@ class FeedForwardMechanisms(Mechanisms):
 
     def covering(self, families: list[Family]) -> FeedForwardMechanisms:
         missing = {child: own for child, own in families if child not in self.networks[0].index}
-        if not missing:
+        if not missing or len(self.networks) > 1:
             return self
         variables = {name for child, parents in missing.items() for name in (child, *parents)}
         config = replace(self.config, loss="likelihood")
-        with progress_bar("Fitting", _LEAST_COVERING_STEPS, self.run.progress) as bar:
+        with progress_bar("Fitting", _COVERING_STEPS, self.run.progress) as bar:
             trainer = Trainer(variables, self.evidence, config, self.run, 0, bar)
-            trainer.refine([missing], _LEAST_COVERING_STEPS)
+            trainer.refine([missing], _COVERING_STEPS)
         networks = self.networks[0], trainer.named
         covered = FeedForwardMechanisms(self.evidence, self.config, self.run, networks)
         if doubt := _doubt_about((covered.misfit(family), family) for family in missing.items()):

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
+from emulator.pretend_card import pretend_card
 from maskedncm_fast.cli import main
 
 QUICK = mf.FeedForwardConfig(warm_up_steps=30, steps=30, refinement_steps=120, restarts=2)
@@ -37,7 +38,7 @@ def extremes(bounds):
 
 
 @pytest.mark.parametrize(("method", "config"), [("feedforward", QUICK), ("sampled_dags", BASELINE)])
-def test_models_attain_the_bounds_in_the_users_labels(rows, method, config):
+def test_models_attain_the_bounds_in_the_users_labels(rows, tmp_path, method, config):
     data = rows.assign(late=np.where(rows.y == "yes", rows.z > 0, False), other=rows.index % 2)
     arcs = [("y", "late"), ("other", "late"), ("z", "late")]
     graph = mf.Graph(data.columns, arcs, CHAIN.undirected)
@@ -57,6 +58,8 @@ def test_models_attain_the_bounds_in_the_users_labels(rows, method, config):
     assert all(isinstance(n.module, mf.models.FeedForwardNCM) for n in found.upper_model.networks)
     assert torch.equal(state, torch.get_rng_state())
     json.dumps(found.to_dict())
+    found.save(tmp_path / "bounds.mncm")
+    assert mf.load(tmp_path / "bounds.mncm").upper_model.sample(40_000).equals(drawn)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +138,25 @@ def test_an_experiment_orients_only_what_it_can(rows):
     found = run(QUERY, {"y": "no"}, chain_rows(1000, 1).assign(y="no"))
     assert found.graph.undirected == (("x", "z"),) and found.upper - found.lower > 0.2
     assert not run(QUERY, {"x": "low"}, chain_rows(2, 1, x="low")).notes
+
+
+@pytest.mark.parametrize("loss", ["likelihood", "mmd"])
+def test_on_a_gpu_the_steps_go_through_the_operators_and_never_wait(rows, loss):
+    def run(steps):
+        sizes = {"warm_up_steps": steps, "steps": steps, "refinement_steps": steps}
+        config = mf.FeedForwardConfig(loss, **sizes, restarts=1, batch_size=2, query_samples=2)
+        with pretend_card() as card, pytest.warns(mf.MaskedNCMWarning, match="not fitted"):
+            found = mf.bound(rows, CHAIN, QUERY, method="feedforward", config=config, device="cuda")
+        assert found.device == "cuda:0"
+        return card
+
+    short, long = run(1), run(3)
+    assert (
+        long.waits["item"] + long.waits["download"]
+        <= short.waits["item"] + short.waits["download"] + 3
+    )
+    assert long.operators["synchronous_valuation"] > short.operators["synchronous_valuation"]
+    assert long.operators["acyclicity"] and bool(long.operators["mmd"]) == (loss == "mmd")
 
 
 def test_the_command_takes_experiments(rows, tmp_path, capsys):
