@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from .. import _native
@@ -37,15 +38,17 @@ class Ramps:
     slope: np.ndarray
 
     @classmethod
-    def between_quantiles(cls, x: np.ndarray) -> "Ramps":
-        """More rows get finer ramps. An input of two values needs none."""
+    def between_quantiles(cls, x: np.ndarray, relevance: np.ndarray | None = None) -> "Ramps":
+        """More rows, and more relevant inputs, get finer ramps. Two values need none."""
         columns = {j: c for j, c in enumerate(x[:: len(x) // 8192 + 1].T) if len(np.unique(c)) > 2}
-        pieces = max(
-            min(round(len(x) ** (1 / 3) / 1.5), _MOST_RAMPS // max(len(columns), 1), 24), 2
-        )
+        shares = np.sqrt(np.ones(x.shape[1]) if relevance is None else relevance)[list(columns)]
+        counts = np.minimum(len(x) ** (1 / 3) / 1.5, _MOST_RAMPS * shares / shares.sum())
+        # Quantiles evenly spaced on the normal scale keep the tails from getting one long ramp.
+        reach = -ndtri(min(len(x) ** -0.6, 0.25))
         source, start, slope = [], [], []
-        for index, column in columns.items():
-            knots = np.unique(np.quantile(column, np.linspace(0, 1, pieces + 1)))
+        for (index, column), count in zip(columns.items(), counts, strict=True):
+            levels = ndtr(np.linspace(-reach, reach, max(round(count), 2) + 1)[1:-1])
+            knots = np.unique(np.quantile(column, [0, *levels, 1]))
             source += [index] * (len(knots) - 1)
             start += list(knots[:-1])
             slope += list(1 / np.diff(knots).clip(1e-100))

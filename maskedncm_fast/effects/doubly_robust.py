@@ -12,9 +12,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .._core.progress import progress_bar
-from .basis import Basis, Engine, Ramps
+from .basis import Engine
 from .config import EffectConfig
-from .jumps import Jumps
 from .outcome import OutcomeFit, OutcomeSurfaces
 from .propensity import Propensity, fit_propensity
 from .study import Rows, Study
@@ -49,12 +48,8 @@ def estimate_doubly_robust(
 ) -> Estimate:
     """Fit both models to `fitted`, a sample of the study's rows, and average over all its rows."""
     share = study.treated_rows / study.table.rows
-    inputs = fitted.x.shape[1]
     with progress_bar("Fitting the models", config.tuning_steps + 5, progress) as bar:
-        ramps, jumps = Ramps.between_quantiles(fitted.x), Jumps.found_in(fitted, random)
-        basis = Basis(ramps, jumps, np.zeros(inputs), np.empty((0, inputs)))
-        tuning_rows = fitted.balanced(config.tuning_rows, random)
-        prior = tune_prior(tuning_rows, basis, config.tuning_steps, engine, bar.update)
+        basis, prior = tune_prior(fitted, config, engine, random, bar.update)
         fit = OutcomeFit(fitted, basis, prior, config.landmarks, engine, random, bar.update)
         propensity = fit_propensity(fitted, share, fit.basis, engine, random)
     weighting = _Weighting(propensity, 2 * config.least_propensity * np.array([1 - share, share]))

@@ -36,7 +36,7 @@ def fit_propensity(
     The kernel bends where the outcome's does, since that is where an imbalance would bias.
     """
     inputs = rows.x.shape[1]
-    ramps = Ramps.between_quantiles(rows.x[:: len(rows.y) // 2000 + 1])
+    ramps = Ramps.between_quantiles(rows.x[:: len(rows.y) // 4000 + 1])
     rows = rows.balanced(
         max(_MOST_CELLS // (inputs + len(ramps.source) + _LANDMARKS), 4000), random
     )

@@ -6,7 +6,7 @@ is set by maximising the marginal likelihood times a weak prior.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from ..reference.expand_basis import gaussian_kernel
-from .basis import Basis, Engine
+from .basis import Basis, Engine, Ramps
+from .config import EffectConfig
+from .jumps import Jumps
 from .study import Rows
 
 _CONSTANT_SD = 10.0
@@ -26,6 +28,7 @@ class Prior:
     """Arm a's weight on column c of part p is sds[c] * (loadings[p, a] . two standard normals)."""
 
     sds: Tensor  # of the constant, the inputs, the ramps and the jumps
+    additive_relevance: Tensor  # the sd of each input's ramps together
     scale: Tensor  # the Gaussian kernel's inverse lengths
     loadings: Tensor  # [5 parts, 2 arms, 2]
     noise: Tensor  # each arm's variance
@@ -37,9 +40,16 @@ class Prior:
 
 
 def tune_prior(
-    rows: Rows, basis: Basis, steps: int, engine: Engine, advance: Callable[[], object]
-) -> Prior:
-    """`basis` has no landmarks yet: on so few rows the Gaussian kernel is used whole."""
+    fitted: Rows,
+    config: EffectConfig,
+    engine: Engine,
+    random: np.random.Generator,
+    advance: Callable[[], object],
+) -> tuple[Basis, Prior]:
+    """A basis for the `fitted` rows, as yet without landmarks, and the prior on its weights."""
+    rows, inputs = fitted.balanced(config.tuning_rows, random), fitted.x.shape[1]
+    ramps, jumps = Ramps.between_quantiles(rows.x), Jumps.found_in(fitted, random)
+    basis = Basis(ramps, jumps, np.zeros(inputs), np.empty((0, inputs)))
     space = _Space(basis)
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -57,9 +67,12 @@ def tune_prior(
             jac=True,
             method="L-BFGS-B",
             bounds=space.bounds,
-            options={"maxfun": steps, "maxcor": 30, "ftol": 1e-4},
+            options={"maxfun": config.tuning_steps, "maxcor": 30, "ftol": 1e-4},
         )
-    return space.prior(engine.tensor(found.x))
+    best = engine.tensor(found.x)
+    relevance = space.prior(best).additive_relevance.cpu().numpy()
+    basis = replace(basis, ramps=Ramps.between_quantiles(fitted.x, relevance))
+    return basis, _Space(basis).prior(best)
 
 
 class _Space:
@@ -87,6 +100,7 @@ class _Space:
         ramps = self._ramps.spread_over(relevance[1])
         return Prior(
             sds=torch.cat([deviates.new_ones(1), relevance[0], ramps, jumps.exp()]),
+            additive_relevance=relevance[1],
             scale=(width - 0.7).exp() * relevance[2],
             loadings=torch.cat([constant, log_sds.exp()[..., None] * directions]),
             noise=(4 * noise - 1 + 0.3 * noise_gap * arms).exp(),
