@@ -1,7 +1,9 @@
+import os
 from functools import partial
 
 import pytest
 import torch
+from torch._inductor import config as inductor_config
 from torch.nn.functional import scaled_dot_product_attention
 
 from attention_cases import barley_adjacency, forward_and_backward, token_mask
@@ -19,7 +21,10 @@ def _compare(compare, case, mask, baselines, at_least, **sizes):
     compare(measure, ours, theirs, at_least=at_least, rounds=11)
 
 
-def bench_barley_tokens(compare):
+def bench_barley_tokens(compare, monkeypatch):
+    # torch takes CXX for one program's name, so it cannot use a launcher such as "ccache g++".
+    compiler = (os.environ.get("CXX") or "c++").split()[-1]
+    monkeypatch.setattr(inductor_config.cpp, "cxx", (compiler,))
     baselines = {**SDPA, "compiled reference": torch.compile(reference.masked_attention)}
     mask = token_mask(barley_adjacency())
     _compare(compare, "Barley's 96-token mask, B=1000, D=32", mask, baselines, 5, batch=1000)
