@@ -122,7 +122,6 @@ def test_the_host_reads_no_values_after_the_first_step(emulator, monkeypatch):
     def forbidden(*_, **__):
         raise AssertionError("this would wait for the device")
 
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     step, _ = training_step("cpu")
     first = step()
     with monkeypatch.context() as patch:
@@ -134,8 +133,7 @@ def test_the_host_reads_no_values_after_the_first_step(emulator, monkeypatch):
     torch.testing.assert_close(second, first, rtol=0, atol=0)
 
 
-def test_a_bad_gate_is_an_error_at_first_and_nan_later(emulator, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+def test_a_bad_gate_is_an_error_at_first_and_nan_later(emulator):
     q, gate = torch.ones(1, 1, 2, 4), torch.tensor([[1, 0.5], [1.5, 0]])
     with pytest.raises(InputError, match=r"holds 1\.5"):
         ops.masked_attention(q, q, q, gate=gate)

@@ -142,6 +142,7 @@ def installed(emulator):
         return pack(*arguments)
 
     with pytest.MonkeyPatch.context() as patch, _poisoned_allocations():
+        patch.setattr(torch.Tensor, "is_cpu", False)  # which closes the CPU's short cuts
         patch.setattr(cuda, "_load", lambda: (emulator, None))
         patch.setattr(cuda, "_pack", pack_afresh)
         patch.setattr(cuda, "_address", emulator.note_address)
