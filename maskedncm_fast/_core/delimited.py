@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,9 @@ from typing import Any
 SEPARATORS = ("\t", ";", "|", ",")
 SPACES = " "
 
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
+
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _DECLARATION = re.compile(r'"?sep=(.)"?[ \t]*\n', re.IGNORECASE)
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -62,6 +66,20 @@ def split_spaced(line: str) -> list[str]:
 
 def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
+
+
+def slip_key(text: str) -> str:
+    """What two spellings share when they differ by case, spacing, typography or a full stop."""
+    plain = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).casefold()
+    return " ".join(plain.split()).removesuffix(".")
+
+
+def likely_slips(texts: Iterable[str]) -> list[str]:
+    """The first few texts that are probably one, mistyped. Empty when there are none."""
+    spellings = defaultdict(list)
+    for text in texts:
+        spellings[slip_key(text)].append(text)
+    return next((alike for alike in spellings.values() if len(alike) > 1), [])
 
 
 def to_csv(rows: Iterable[Sequence[Any]]) -> str:

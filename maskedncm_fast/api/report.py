@@ -1,6 +1,7 @@
 """A result as a folder of files, as one self-contained HTML page, and in a notebook."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Mapping
 from html import escape
@@ -11,7 +12,7 @@ import pandas as pd
 
 from .. import __version__
 from .._core.delimited import to_csv
-from .._core.errors import InputError, warn
+from .._core.errors import GraphError, InputError, warn
 from .._core.files import PathLike, atomic_write, write_text
 from ..graphs.graph import Graph
 from .plots import picture_kinds, plot
@@ -53,7 +54,8 @@ def write_report(result: Any, folder: PathLike) -> list[Path]:
         if isinstance(weights := getattr(result, name, None), pd.DataFrame):
             texts[f"{name}.csv"] = to_csv([["", *weights.columns], *weights.itertuples(name=None)])
     if isinstance(graph := getattr(result, "graph", result), Graph):
-        texts["graph.txt"] = graph.to_text()
+        with contextlib.suppress(GraphError):  # a name that text cannot hold is still in the JSON
+            texts["graph.txt"] = graph.to_text()
     # The numbers go first, so that they survive whatever happens while drawing.
     for name, text in texts.items():
         write_text(target / name, text)

@@ -96,7 +96,7 @@ def read_cells(
                 values = filled
             return values[codes]
     absent = _among(labels, MISSING_WORDS.difference(spelling.keep))
-    texts = [unicodedata.normalize("NFC", text) for text in labels.to_pylist()]
+    texts = [unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in labels.to_pylist()]
     return text_column([None if gone else t for t, gone in zip(texts, absent, strict=True)], codes)
 
 
@@ -147,7 +147,7 @@ def join(pieces: list[Any]) -> Any:
 def _spelling_key(label: str) -> Any:
     # Codes such as 007 and 1E5 are not numbers, and stay apart from 7 and 100000.
     is_code = re.match(r"0\d|.*[eE][0-9]", label) and is_number(label)
-    return label if is_code else state_key(label)
+    return label if is_code else state_key(label.replace("\u2019", "'"))
 
 
 def _among(labels: pa.Array, words: Collection[str]) -> np.ndarray:

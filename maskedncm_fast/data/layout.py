@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from .._core.delimited import undefuse
+from .._core.delimited import TOTAL, undefuse
 from .._core.errors import DataError, listing
 from .cells import Spelling, decimal_marks, holds_words, is_missing
 from .matching import given_names, name_key
@@ -17,7 +17,6 @@ Rows = list[list[str]]
 
 _HEADER_WITHIN = 100  # rows from the top
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,10 @@ def _is_header_again(row: list[str], layout: Layout) -> bool:
 def is_total(row: list[str], layout: Layout, reading: Reading) -> bool:
     """Whether a table's last row is a spreadsheet's row of totals, which earns a warning."""
     for position, cell in enumerate(row[: len(layout.names)]):
-        if _TOTAL.fullmatch(cell) and cell not in layout.column(position)[:-1]:
-            if holds_words(row[:position] + row[position + 1 :]):
+        if TOTAL.fullmatch(cell) and cell not in layout.column(position)[:-1]:
+            others = [(i, x) for i, x in enumerate(row[: len(layout.names)]) if i != position]
+            is_ordinary = all(x and x in layout.column(i)[:-1] for i, x in others)
+            if is_ordinary or holds_words(x for _, x in others):
                 return False
             shown = listing(filter(None, row), 4)
             reading.doubts.add(f"The last row ({shown}) was taken for a total, and skipped.")
@@ -208,6 +209,11 @@ def _header(row: list[str], below: Rows, width: int, names: Any) -> list[str]:
 
 
 def _is_units(row: list[str], below: Rows) -> bool:
+    if all(
+        not cell.strip("-:") and (not cell or cell not in own)
+        for cell, *own in zip(row, *below, strict=True)
+    ):
+        return True  # dashes for "no unit", or a rule under the header
     columns = zip(row, zip(*below, strict=True), strict=True)
     written = [(cell, column) for cell, column in columns if not is_missing(cell)]
     if not written or any(not holds_words([cell]) or cell in column for cell, column in written):

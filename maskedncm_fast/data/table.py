@@ -1,7 +1,7 @@
 """A table of discrete columns, as small whole numbers."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.backend import ChosenBackend
-from .._core.delimited import is_number
+from .._core.delimited import is_number, likely_slips
 from .._core.errors import DataError, Doubts, check_choice, listing
 from .binning import Bins
 from .encoding import (
@@ -235,18 +235,14 @@ def _doubt_about_labels(name: str, states: pd.Index) -> str | None:
     if states.dtype.kind != "O" or len(states) > 1000:
         return None
     texts = [state for state in states if isinstance(state, str) and state != MISSING_STATE]
-    spellings = defaultdict(list)
-    for text in texts:
-        spellings[" ".join(text.casefold().split())].append(text)
-    for alike in spellings.values():
-        if len(alike) > 1:
-            return (
-                f"The column {name!r} has the states {listing(alike)}, which differ only in case "
-                "or spacing. They were kept apart."
-            )
+    if alike := likely_slips(texts):
+        return (
+            f"The column {name!r} has the states {listing(alike)}, which differ only in case, "
+            "spacing or punctuation. They were kept apart."
+        )
     words = [text for text in texts if not is_number(text)]
     # A word that holds a number, such as "3+", is a state beside the numbers; so is "None".
-    odd = [word for word in words if not re.fullmatch(r"[<>=\d.+\- ]+|None", word)]
+    odd = [word for word in words if not re.fullmatch(r"[<>=\d.+\- ]*[\d+]|None", word)]
     if odd and len(texts) - len(words) >= 2 * len(odd):
         return (
             f"The column {name!r} mixes numbers with {listing(odd, 3)}, each of which was taken "

@@ -12,6 +12,7 @@ import numpy as np
 from .._core.errors import QueryError
 
 BARE_WORD = re.compile(r"""[^\s,|(){}\[\]=<>!'"]+""")
+_TYPESET = re.compile("[\u2018-\u201d\u2200-\u22ff]")
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,8 @@ def bare_value(word: str) -> Any:
 
 
 def _quoted(text: str, always: bool = False) -> str:
-    if not always and BARE_WORD.fullmatch(text):
+    # Outside quotes the parser would take a sign such as \u2264 for the plain one.
+    if not always and BARE_WORD.fullmatch(text) and not _TYPESET.search(text):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 

@@ -31,7 +31,8 @@ def as_query(query: Any) -> Query:
     if len(query) > MOST_CHARACTERS:
         raise QueryError(f"The query has over {MOST_CHARACTERS:,} characters. Shorten it.")
     # Text in plain quotes is kept as it is.
-    pieces = re.split(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""", query, flags=re.DOTALL)
+    quoted = r"""(?<!\\)("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+    pieces = re.split(quoted, query, flags=re.DOTALL)
     pieces[::2] = [piece.translate(_TYPOGRAPHY) for piece in pieces[::2]]
     return _Parser("".join(pieces).strip()).query()
 

@@ -110,7 +110,7 @@ def test_weighted_rows_are_cut_as_their_repeats_are():
 
 
 @pytest.mark.parametrize(
-    ("labels", "doubt"), [(["Yes", "yes", "no"], "case or spacing"), (["1", "2", "dk"], "mixes")]
+    ("labels", "doubt"), [(["Yes", "yes", "no"], "only in case"), (["1", "2", "dk"], "mixes")]
 )
 def test_likely_slips_in_labels_are_doubted(labels, doubt):
     with pytest.warns(mf.MaskedNCMWarning, match=doubt):

@@ -127,7 +127,12 @@ def test_each_form_gives_the_clean_table(tmp_path, form, request):
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt"), [(inserted(1, "mg,,cm"), "units"), (text() + "39,Total,12\n", "total")]
+    ("content", "doubt"),
+    [
+        (inserted(1, "mg,,cm"), "units"),
+        (inserted(1, "-,,-"), "units"),
+        (text() + "39,Total,12\n", "total"),
+    ],
 )
 def test_a_row_that_is_not_data_is_skipped_aloud(tmp_path, content, doubt):
     with pytest.warns(mf.MaskedNCMWarning, match=doubt):
@@ -168,6 +173,10 @@ def test_options_settle_each_doubt(tmp_path):
     assert read(tmp_path, "x,y\n5,9\n1,2\n", header=2) == {"5": [1], "9": [2]}
     assert read(tmp_path, "0,1\n1,1\n0,0\n", names=["a", "b"]) == {"a": [0, 1, 0], "b": [1, 1, 0]}
     assert read(tmp_path, "a,b\n1,1\n0,0\n", names=["b", "a"]) == {"a": [1, 0], "b": [1, 0]}
+
+
+def test_total_may_be_a_state(tmp_path):
+    assert len(read(tmp_path, "hip,fell\nPartial,0\nPartial,1\nTotal,1\n")["hip"]) == 3
 
 
 def test_a_row_is_empty_only_if_the_unread_columns_are_too(tmp_path):

@@ -12,6 +12,7 @@ from .graphs import MOST_NODES, Stroke, around, draw_graph, draw_panels
 
 _MOST_LABELLED_EFFECTS = 40
 _MOST_CURVE_POINTS = 4000
+_CURVES = {side: f"search for the {side} bound" for side in ("lower", "upper")}
 _TARGET, _OUTCOME = "#fbdf9f", "#b5dcf3"
 
 
@@ -146,7 +147,7 @@ def training_curves(result: Any) -> Any:
         axes.plot(steps + 1, values[steps], "o" if len(values) == 1 else "-", color=BLUE, lw=1.2)
         if values.min() > 0 and values.max() > 100 * values.min():
             axes.set_yscale("log")
-        axes.set_title(short(name.replace("_", " "), 40), size=10, **PLAIN)
+        axes.set_title(short(_CURVES.get(name, name.replace("_", " ")), 40), size=10, **PLAIN)
         axes.set_xlabel("epoch" if is_table else "step", size=9)
         tidy(axes)
     return figure

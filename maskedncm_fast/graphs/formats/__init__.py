@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from ..._core import limits
 from ..._core.container import ForeignFileError, is_zip, load
+from ..._core.delimited import slip_key
 from ..._core.errors import GraphError, check_choice, listing
 from ..._core.files import (
     PathLike,
@@ -21,7 +22,7 @@ from ..draft import Draft, Names
 from ..graph import Graph
 from . import arrows, bif, dagitty, dot, gml, grid, tetrad
 from .bif import Network
-from .recognise import parse_text, tidy
+from .recognise import parse_quietly, parse_text, tidy
 
 __all__ = ["FORMATS", "Network", "graph_text", "read_graph", "read_network", "write_graph"]
 
@@ -90,10 +91,10 @@ def graph_text(graph: Graph, format: str, convention: str | None = None) -> str:
     text = grid.write_matrix(graph, convention) if format == "matrix" else _WRITERS[format](graph)
     # No format can hold every name, and one that came back changed would be a silent loss.
     try:
-        kept = list(parse_text(text, convention=convention).nodes)
+        kept = list(parse_quietly(text, convention=convention).nodes)
     except GraphError:
         kept = []
-    if kept != list(graph.nodes):
+    if list(map(slip_key, kept)) != list(map(slip_key, graph.nodes)):
         lost = [name for name in graph.nodes if name not in kept and not name.isalnum()]
         raise GraphError(
             f"The format {format!r} cannot hold one of the names {listing(lost or graph.nodes)}. "

@@ -56,7 +56,7 @@ def _blocks(text: str) -> _Blocks:
     if "//" in text or "/*" in text:
         text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     if "property" in text:
-        text = re.sub(r'\bproperty\s(?:"[^"\n]*"|[^;"{}])*;', _line_ends, text)
+        text = re.sub(r'(?<=[{;])\s*property\s(?:"[^"\n]*"|[^;"{}])*;', _line_ends, text)
     blocks = _Blocks({}, {}, {})
     position = len(text) - len(text.lstrip())
     while position < len(text):

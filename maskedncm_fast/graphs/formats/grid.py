@@ -6,7 +6,15 @@ from collections import Counter
 
 import numpy as np
 
-from ..._core.delimited import SPACES, find_separator, is_number, split_rows, to_csv, undefuse
+from ..._core.delimited import (
+    SPACES,
+    TOTAL,
+    find_separator,
+    is_number,
+    split_rows,
+    to_csv,
+    undefuse,
+)
 from ..._core.errors import GraphError, listing
 from ..draft import HEAD, TAIL, Draft, Names
 from ..graph import Graph
@@ -39,7 +47,7 @@ _R_INDEX = re.compile(r"\[\d+,\]|\[,\d+\]")
 
 
 def rows_of(text: str) -> list[Row]:
-    """The rows that hold something, without comments or the columns that hold nothing."""
+    """The rows that hold more than dashes, without comments or the columns that hold nothing."""
     text = re.sub(r"^#(?: .*|#.*)?$", "", text, flags=re.MULTILINE)
     if re.match(r"\s*\[\s*\[", text):  # a matrix as Python or NumPy prints it
         text = re.sub(r"[\[,]", " ", " ".join(text.split())).replace("]", "\n")
@@ -48,7 +56,7 @@ def rows_of(text: str) -> list[Row]:
         numbered = enumerate(split_rows(text, separator), 1)
     except csv.Error as error:
         raise GraphError(f"This cannot be split into rows and columns: {error}.") from None
-    rows = [(n, row) for n, row in numbered if any(row) and not row[0].lower().startswith("sep=")]
+    rows = [(n, row) for n, row in numbered if "".join(row).strip("-") and row[0][:4] != "sep="]
     used = {index for _, row in rows for index, cell in enumerate(row) if cell}
     return [(n, [undefuse(c) for i, c in enumerate(row) if i in used]) for n, row in rows]
 
@@ -194,6 +202,8 @@ def _find_matrix(rows: list[Row]) -> tuple[np.ndarray, list[str] | None] | None:
         count = sum(known[cell] is not None for cell in cells)
         return count > 0 and 2 * count >= sum(map(bool, cells)) and len(cells) >= width
 
+    if len(rows) > 2 and TOTAL.fullmatch(rows[-1][1][0]):
+        rows = rows if any(rows[-1][1][0] in cells for _, cells in rows[:-1]) else rows[:-1]
     start = len(rows)
     while start and (holds_numbers(rows[start - 1][1]) or _is_bare_label(rows, start - 1)):
         start -= 1
@@ -226,16 +236,27 @@ def _find_matrix(rows: list[Row]) -> tuple[np.ndarray, list[str] | None] | None:
                 f"{len(columns)} columns of numbers."
             )
         return None
-    row_names = [cells[0] for _, cells in body] if columns[0] else None
     values = _values(body, columns, known)
     if size == 2 and not above and values.diagonal().any():
         return None  # two edges between numbered nodes
+    row_names = _row_names([cells for _, cells in body], columns, above)
     labels = _column_names(above, columns, width, row_names)
     if row_names and labels and (order := row_order(row_names, labels)):
         values, labels = values[order], [row_names[index] for index in order]
     if row_names and _R_INDEX.fullmatch(row_names[0]):
         row_names = None
     return values, labels or row_names
+
+
+def _row_names(
+    body: list[list[str]], columns: list[int], above: list[list[str]]
+) -> list[str] | None:
+    """The column, wherever it is, that repeats names from the header. Otherwise, the first."""
+    header = {cell.casefold() for cells in above for cell in cells if cell}
+    for index in sorted(set(range(len(body[0]))) - set(columns)):
+        if any(cells[index].casefold() in header for cells in body):
+            return [cells[index] for cells in body]
+    return [cells[0] for cells in body] if columns[0] else None
 
 
 def _is_bare_label(rows: list[Row], place: int) -> bool:

@@ -2,10 +2,12 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from ..._core.errors import GraphError
+from ..._core.delimited import likely_slips
+from ..._core.errors import GraphError, listing, warn
 from ..draft import HEAD, TAIL, Draft, Names
 from . import arrows, bif, dagitty, dot, gml, graphml, grid, model_string, tetrad
 
@@ -35,10 +37,21 @@ _UNSUPPORTED = {
 def tidy(text: str) -> str:
     """One kind of line end, and none of what comes along when text is copied from a page."""
     text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    return _FENCE.sub("", text.replace("\xa0", " ").replace("\u200b", ""))
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u200b", "")
+    return _FENCE.sub("", text)
 
 
 def parse_text(
+    text: str, names: Names = None, convention: str | None = None, threshold: float | None = None
+) -> Draft:
+    draft = parse_quietly(text, names, convention, threshold)
+    # Where edges bring their own nodes, a slip in one name makes a new node and moves an edge.
+    if alike := likely_slips(node for node in draft.nodes if len(node) > 2):
+        warn(f"The graph has the nodes {listing(alike)}, which may be one name spelled two ways.")
+    return draft
+
+
+def parse_quietly(
     text: str, names: Names = None, convention: str | None = None, threshold: float | None = None
 ) -> Draft:
     text = tidy(text)
@@ -74,7 +87,7 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
                 f"This is {name}, which is not supported as a graph. Export BIF, DOT, GML or "
                 "GraphML instead."
             )
-    unquoted = re.sub(r'"(?:[^"\\\n]|\\.)*"|(?<!\S)#.*', "", text)
+    unquoted = re.sub(r'(?<!\\)"(?:[^"\\\n]|\\.)*"|(?<!\S)#.*', "", text)
     as_csv = re.sub(r'"[^"\n]*"', "", text)  # where a backslash is no escape
     has_arrows = (
         arrows.ARROW.search(unquoted)
@@ -87,7 +100,8 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
 
 def _parse_json(text: str) -> Draft:
     try:
-        content = json.loads(text)
+        # Names may be written as escapes, which hid them from `tidy`.
+        content = json.loads(tidy(json.dumps(json.loads(text), ensure_ascii=False)))
     except (ValueError, RecursionError) as error:
         raise GraphError(f"This is not valid JSON: {error}.") from None
     return dict_draft(content)
@@ -108,9 +122,14 @@ def dict_draft(content: Mapping[str, Any]) -> Draft:
             "and lists of pairs under 'directed', 'undirected' and 'bidirected'."
         )
     draft = Draft()
-    for node in (*parts["nodes"], *parts["latent"]):
-        draft.add_node(str(node), node in parts["latent"])
+    for node in parts["nodes"]:
+        draft.add_node(str(node))
+    for node in parts["latent"]:
+        draft.add_node(str(node), latent=True)
+    declared = set(draft.nodes)
     for kind, marks in kinds.items():
         for a, b in parts[kind]:
             draft.add_edge(str(a), str(b), *marks)
+    if declared and (strangers := sorted(draft.nodes.keys() - declared)):
+        raise GraphError(f"The edges name {listing(strangers)}, which 'nodes' does not list.")
     return draft

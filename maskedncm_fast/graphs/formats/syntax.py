@@ -7,7 +7,8 @@ from ..._core.errors import GraphError
 from ..draft import CIRCLE, HEAD, TAIL
 from ..graph import Graph
 
-QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
+# Starting at an escaped quote too would make a search of unclosed ones quadratic.
+QUOTED = r'(?<!\\)"(?:[^"\\]|\\[\s\S])*"'
 
 # Word processors turn -> and -- into single characters as they are typed.
 _TYPESET = {"\u2192": "->", "\u2190": "<-", "\u2194": "<->", "\u2013": "--", "\u2014": "--"}
