@@ -6,7 +6,6 @@ from typing import Any
 from .._core.backend import Backend, choose_device
 from .._core.config import Config
 from .._core.errors import Doubts, check_seed
-from .._native import resolve_backend
 from ..bounds.methods import Approach
 from ..bounds.result import Bounds
 from ..bounds.study import Problem, Run, Search, Study
@@ -69,7 +68,8 @@ def bound(
         progress: Whether to show progress bars. By default they show on a terminal.
     """
     approach = Approach.of(method, search, config)
-    run = Run(resolve_backend(backend), choose_device(device), check_seed(seed), progress)
+    device = choose_device(device)
+    run = Run(approach.backend_on(backend, device), device, check_seed(seed), progress)
     asked, names = as_query(query), settled_names(names)
     dag_class = DagClass(graph_for(data, graph, names, convention))
     check_graph_is_named(dag_class.graph, (*asked.observed, *asked.targets))

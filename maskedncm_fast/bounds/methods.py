@@ -4,8 +4,10 @@ import importlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from .._core.backend import Backend, ChosenBackend
 from .._core.config import Config
 from .._core.errors import InputError, check_choice
+from .._native import resolve_backend
 from .conclusion import conclude
 from .config import AttentionConfig, ExactConfig
 from .feedforward_config import FeedForwardConfig, SampledDagsConfig
@@ -18,14 +20,20 @@ class Method:
     config_class: type[Config]
     searches: bool = True  # whether it takes `search`
     takes_experiments: bool = False
+    operators: tuple[str, ...] = ()  # what it may run on a GPU
 
 
+_NETWORK_OPERATORS = ("synchronous_valuation", "mmd", "acyclicity")
 METHODS = {
-    "auto": Method(AttentionConfig),
+    "auto": Method(AttentionConfig, operators=("masked_attention",)),
     "exact": Method(ExactConfig),
-    "attention": Method(AttentionConfig),
-    "feedforward": Method(FeedForwardConfig, searches=False, takes_experiments=True),
-    "sampled_dags": Method(SampledDagsConfig, searches=False, takes_experiments=True),
+    "attention": Method(AttentionConfig, operators=("masked_attention",)),
+    "feedforward": Method(
+        FeedForwardConfig, searches=False, takes_experiments=True, operators=_NETWORK_OPERATORS
+    ),
+    "sampled_dags": Method(
+        SampledDagsConfig, searches=False, takes_experiments=True, operators=_NETWORK_OPERATORS
+    ),
 }
 
 
@@ -51,6 +59,16 @@ class Approach:
     def leaves_the_class(self) -> bool:
         """Whether it asks for counts of families that no member has."""
         return getattr(self.config, "orders", None) == "any"
+
+    def backend_on(self, backend: Backend, device: str) -> ChosenBackend:
+        """The whole job's backend. On a GPU, each of its operators must pass its self-check."""
+        chosen = resolve_backend(backend)
+        if chosen == "reference" or device == "cpu":
+            return chosen
+        from ..ops._dispatch import backend_on
+
+        found = {backend_on(backend, device, name) for name in METHODS[self.method].operators}
+        return "reference" if "reference" in found else "native"
 
     def check_experiments(self, experiments: Any) -> None:
         if experiments is not None and not METHODS[self.method].takes_experiments:

@@ -99,11 +99,13 @@ class TorchTrainer(Trainer):
         device, size = self.model.directed.device, min(self.config.batch_size, len(rows))
         weights = self.config.graph_weights()
         sums = torch.zeros(len(LOSS_TERMS), dtype=torch.float64, device=device)
-        batches = zip(
-            self.data[rows].to(device).split(size), noise.to(device).split(size), rates, strict=True
-        )
-        for step, (x, draws, rate) in enumerate(batches, self.steps):
-            kept = [self._kept(step, layer, len(x)).to(device) for layer in range(4)]
+        counts = list(enumerate(map(len, rows.split(size)), self.steps))
+        masks = [
+            torch.cat([self._kept(step, layer, n) for step, n in counts]) for layer in range(4)
+        ]
+        # Everything goes to the device before the first step, so that no step waits for the host.
+        batches = [tensor.to(device).split(size) for tensor in (self.data[rows], noise, *masks)]
+        for rate, x, draws, *kept in zip(rates, *batches, strict=True):
             terms = dual_latent_loss(
                 self.model,
                 x,

@@ -7,6 +7,7 @@ tensors or read by NumPy, and counts each time that the host would have waited f
 from collections import Counter
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
 from torch import Tensor
@@ -69,9 +70,12 @@ class PretendCard(TorchFunctionMode):
         assert name not in ("numpy", "__array__"), "NumPy cannot read a tensor on the card"
         strays = [x for x in tensors if not is_on_card(x) and x.ndim]
         if name in ("__getitem__", "__setitem__") and is_on_card(arguments[0]):
-            indices = tree_leaves(arguments[1])
-            masks = [x for x in indices if isinstance(x, Tensor) and x.dtype == torch.bool]
-            self.waits[name] += bool(strays or masks)
+            parts = arguments[1] if isinstance(arguments[1], tuple) else [arguments[1]]
+            masks = [
+                part for part in parts if isinstance(part, Tensor) and part.dtype == torch.bool
+            ]
+            lists = [part for part in parts if isinstance(part, list | np.ndarray)]
+            self.waits[name] += bool(strays or masks or lists)
         elif name in _READS or (name == "copy_" and strays):
             self.waits[name] += 1
         elif name not in _MAY_MIX:

@@ -1,0 +1,162 @@
+"""Every neural job with device="cuda": on a pretend card with emulated kernels, and on a GPU."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import maskedncm_fast as mf
+from emulator.pretend_card import pretend_card
+from maskedncm_fast._core import backend
+from maskedncm_fast.ops import _dispatch
+from maskedncm_fast.ops._cuda import self_check
+
+pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+QUERY = "P(Y=1 | do(X=0))"
+SMALL = {"hidden_width": 16, "batch_size": 8}
+
+
+def bound(method, config, device, **options):
+    simulation = mf.simulate("chain", rows=5000, seed=0)
+    return mf.bound(
+        simulation.data,
+        simulation.graph,
+        QUERY,
+        method=method,
+        config=config,
+        device=device,
+        **options,
+    )
+
+
+def table():
+    x, noise, error = np.random.default_rng(0).normal(size=(3, 240))
+    return pd.DataFrame({"x": x, "t": x + noise > 0, "y": (x + noise > 0) + x + error / 3})
+
+
+# Each takes a number of steps, and returns a result and some numbers that depend on its training.
+def attention(steps, device):
+    config = mf.AttentionConfig(steps=steps, most_steps=steps, table_draws=1)
+    found = bound("attention", config, device)
+    return found, [found.lower, found.upper]
+
+
+def feedforward(steps, device, loss="likelihood"):
+    lengths = {"warm_up_steps": steps, "refinement_steps": steps}
+    lengths["steps"] = steps if loss == "mmd" else 2  # the other rounds its masks as it goes
+    config = mf.FeedForwardConfig(loss=loss, restarts=1, query_samples=4, **lengths, **SMALL)
+    found = bound("feedforward", config, device)
+    return found, [found.lower, found.upper]
+
+
+def feedforward_mmd(steps, device):
+    return feedforward(steps, device, "mmd")
+
+
+def sampled_dags(steps, device):
+    found = bound("sampled_dags", mf.SampledDagsConfig(steps=steps, **SMALL), device)
+    return found, [found.lower, found.upper]
+
+
+def vae_config(steps):
+    return mf.PaperConfig(epochs=2, transition_epoch=1, latent_size=4, batch_size=240 // steps)
+
+
+def effect_by_vae(steps, device):
+    found = mf.effect(
+        table(), treatment="t", outcome="y", method="paper", config=vae_config(steps), device=device
+    )
+    return found, [found.ate, *found.predict(table()[:2]).to_numpy().ravel()]
+
+
+JOBS = {
+    attention: {"masked_attention"},
+    feedforward: {"synchronous_valuation", "acyclicity"},
+    feedforward_mmd: {"synchronous_valuation", "acyclicity", "mmd"},
+    sampled_dags: set(),
+    effect_by_vae: {"acyclicity"},
+}
+every_job = pytest.mark.parametrize("job", JOBS, ids=lambda job: job.__name__)
+
+
+@every_job
+def test_a_job_on_the_cuda_kernels_agrees_with_the_cpu(job, request):
+    _, expected = job(2, "cpu")
+    request.getfixturevalue("emulator")
+    with pretend_card() as card:
+        found, numbers = job(2, "cuda")
+    assert (found.device, found.backend) == ("cuda:0", "native")
+    assert JOBS[job] <= set(card.operators)
+    np.testing.assert_allclose(numbers, expected, atol=1e-4)
+
+
+@every_job
+def test_more_steps_bring_no_more_waits(job, monkeypatch):
+    waits = []
+    for steps in (2, 4):
+        monkeypatch.setattr(_dispatch, "_checked", set())
+        with pretend_card() as card:
+            job(steps, "cuda")
+        waits.append(+card.waits)
+    assert waits[0] == waits[1]
+
+
+@every_job
+def test_a_job_says_when_a_failed_self_check_sent_it_to_the_reference(job, monkeypatch):
+    monkeypatch.setattr(backend, "_reasons_given", set())
+    with pretend_card() as card, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(self_check, "obstacle", lambda name, device: "it failed its self-check")
+        with pytest.warns(mf.MaskedNCMWarning, match="self-check"):
+            found, _ = job(2, "cuda")
+    assert (found.device, found.backend) == ("cuda:0", "reference") and not card.operators
+
+
+@pytest.mark.parametrize("job", [attention, feedforward, effect_by_vae], ids=lambda f: f.__name__)
+def test_a_result_from_the_card_samples_saves_and_loads(job, tmp_path):
+    with pretend_card():
+        found, _ = job(2, "cuda")
+        if isinstance(found, mf.Bounds):
+            assert len(found.upper_model.sample(10, do={"X": 0}, seed=0)) == 10
+        found.save(tmp_path / "result")
+    assert mf.load(tmp_path / "result").to_dict() == found.to_dict()
+
+
+def test_the_default_effect_agrees_with_the_cpu():
+    options = {"treatment": "t", "outcome": "y", "config": mf.EffectConfig(tuning_steps=3)}
+    expected = mf.effect(table(), **options)
+    with pretend_card():
+        found = mf.effect(table(), **options, device="cuda")
+        predicted = found.predict(table()[:2])
+    assert found.device == "cuda:0" and found.ate == pytest.approx(expected.ate, abs=1e-4)
+    np.testing.assert_allclose(predicted, expected.predict(table()[:2]), atol=1e-4)
+
+
+def test_the_pretend_card_keeps_a_gpus_rules():
+    with pretend_card() as card:
+        there = torch.ones(2).to("cuda") * 2
+        with pytest.raises(AssertionError, match="two devices"):
+            there + torch.ones(2)
+        with pytest.raises(AssertionError, match="NumPy"):
+            there.numpy()
+        assert there.device == torch.device("cuda:0") and there.sum().item() == 4
+    assert +card.waits == {"upload": 1, "item": 1}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", ["attention", "feedforward", "sampled_dags"])
+def test_bounds_on_a_gpu_are_near_the_exact_ones(method):
+    exact, found = bound("exact", None, "cpu"), bound(method, None, "cuda", backend="native")
+    assert found.device.startswith("cuda")
+    for value in (found.lower, found.upper):
+        assert min(abs(value - exact.lower), abs(value - exact.upper)) < 0.03
+    assert len(found.upper_model.sample(10, do={"X": 0}, seed=0)) == 10
+
+
+@pytest.mark.gpu
+@every_job
+def test_a_job_runs_on_a_gpu(job):
+    found, numbers = job(4, "cuda")
+    assert found.device.startswith("cuda") and found.backend == "native"
+    assert np.isfinite(numbers).all()
+    if job in (attention, effect_by_vae):  # the others draw from the card's own generator
+        np.testing.assert_allclose(numbers, job(4, "cpu")[1], atol=1e-3)
