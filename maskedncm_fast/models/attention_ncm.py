@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .._core.backend import Backend
 from .._core.container import Saveable
 from .._core.errors import InputError, check_seed, check_whole
+from ..ops._dispatch import should_check_values
 from ..ops.masked_attention import masked_attention
 from ..reference import attention_model as parts
 
@@ -29,6 +30,9 @@ class AttentionNCM(nn.Module, Saveable):
         noise_size: How many uniform numbers make up a variable's noise.
         noise_width: The hidden width of each variable's noise embedding.
     """
+
+    tokens: Tensor
+    is_real: Tensor
 
     def __init__(
         self,
@@ -63,6 +67,10 @@ class AttentionNCM(nn.Module, Saveable):
             self.register_parameter(
                 name, nn.Parameter(torch.from_numpy(_initial(name, shape, rng)))
             )
+        for name, table in zip(
+            ("tokens", "is_real"), parts.state_tokens(sizes, "cpu"), strict=True
+        ):
+            self.register_buffer(name, table, persistent=False)
 
     def arguments(self) -> dict[str, Any]:
         """What builds a module that takes this one's `state_dict()`."""
@@ -91,10 +99,10 @@ class AttentionNCM(nn.Module, Saveable):
         self._check(values, mask, noise)
         if noise is None:
             noise = self._noise(len(values), None)
-        tokens, is_real = parts.state_tokens(model.states, like.device)
         own = torch.eye(len(model.states), dtype=like.dtype, device=like.device)
         gate = torch.cat([own, mask.T.to(like.dtype) * (1 - own)], 1)
-        read = tokens[:, 0] + values.long()
+        outside = self._outside(values)
+        read = self.tokens[:, 0] + values.long().masked_fill(outside, 0)
         x = parts.embed_noise(weights, noise.to(like.dtype))
         for block, (keys, states) in enumerate(parts.value_keys(model, weights)):
             q, k, v = parts.project(model, weights, block, x)
@@ -102,7 +110,9 @@ class AttentionNCM(nn.Module, Saveable):
             q, k, v = (part.transpose(1, 2) for part in (q, k, v))
             mixed = masked_attention(q, k, v, gate=gate, backend=backend)
             x = parts.update(weights, block, x, mixed.transpose(1, 2))
-        return parts.head_logits(weights, x, tokens, is_real)
+        # Compiled code and a GPU's later steps do not stop to check `values`.
+        x = x.masked_fill(outside.any(1)[:, None, None], math.nan)
+        return parts.head_logits(weights, x, self.tokens, self.is_real)
 
     def log_prob(
         self,
@@ -117,7 +127,8 @@ class AttentionNCM(nn.Module, Saveable):
         self._check(values, mask, None)
         repeated = values.long().repeat(check_whole("draws", draws, 1), 1)
         logits = self(repeated, mask, self._noise(len(repeated), generator), backend=backend)
-        chosen = logits.log_softmax(-1).gather(-1, repeated[..., None]).view(draws, *values.shape)
+        states = repeated.masked_fill(self._outside(repeated), 0)
+        chosen = logits.log_softmax(-1).gather(-1, states[..., None]).view(draws, *values.shape)
         return (chosen.logsumexp(0) - math.log(draws)).sum(-1)
 
     @torch.no_grad()
@@ -159,6 +170,9 @@ class AttentionNCM(nn.Module, Saveable):
         shape = (rows, len(model.states), model.noise_size)
         return torch.rand(shape, generator=generator, dtype=like.dtype, device=like.device)
 
+    def _outside(self, values: Tensor) -> Tensor:
+        return (values < 0) | (values >= self.is_real.sum(1))
+
     def _check(self, values: Tensor, mask: Tensor, noise: Tensor | None) -> None:
         sizes = self.architecture.states
         n, rows = len(sizes), len(values) if isinstance(values, Tensor) and values.ndim else 0
@@ -171,8 +185,8 @@ class AttentionNCM(nn.Module, Saveable):
                 raise InputError(f"`{name}` must be a tensor of shape {list(shape)}, not {found}.")
         if values.is_floating_point():
             raise InputError("`values` holds state numbers. Pass `values.long()`.")
-        if not torch.compiler.is_compiling():
-            outside = (values < 0) | (values >= torch.tensor(sizes, device=values.device))
+        if should_check_values("values", values):
+            outside = self._outside(values)
             if outside.any():
                 variable = int(outside.any(0).nonzero()[0])
                 raise InputError(

@@ -131,6 +131,20 @@ def test_the_default_effect_agrees_with_the_cpu():
     np.testing.assert_allclose(predicted, expected.predict(table()[:2]), atol=1e-4)
 
 
+def test_a_users_own_loop_waits_only_in_its_first_step(monkeypatch):
+    monkeypatch.setattr(_dispatch, "_checked", set())
+    with pretend_card() as card:
+        model = mf.models.AttentionNCM([2, 3]).to("cuda")
+        mask, good, bad = (
+            torch.tensor(x, device="cuda") for x in ([[0, 0.5], [0, 0]], [[1, 2]], [[2, 2]])
+        )
+        model.log_prob(good, mask).sum().backward()
+        card.waits.clear()
+        found = [model.log_prob(values, mask) for values in (good, bad)]
+        assert not +card.waits
+    assert found[0].isfinite() and found[1].isnan()
+
+
 def test_the_pretend_card_keeps_a_gpus_rules():
     with pretend_card() as card:
         there = torch.ones(2).to("cuda") * 2
