@@ -78,7 +78,7 @@ def bound(
         names=names, weights=weights, missing=missing, na_values=na_values, bins=bins
     )
     approach.check_experiments(experiments)
-    needed = dag_class.needed_variables(asked)
+    needed = approach.needed_variables(dag_class, asked)
     study = open_study(data, dag_class, needed, approach, run, vectors, **reading)
     if experiments is not None:
         from ..bounds.experiments import with_experiments

@@ -48,7 +48,8 @@ def with_experiments(study: Study, experiments: Any, reading: TableOptions) -> S
         except InputError as error:
             raise type(error)(f"In experiment {number}: {error}") from None
 
-    before, notes = study.dag_class.pdag, []
+    before = study.dag_class.pdag
+    notes: list[str] = []
     after = _narrowed(before, Evidence([DataSet({}, study.counts), *data_sets]), notes)
     if settled := sorted(set(after.named_arcs()) - set(before.named_arcs())):
         notes.append(f"The experiments orient {', '.join(f'{a} -> {b}' for a, b in settled)}.")

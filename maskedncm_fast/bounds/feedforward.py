@@ -1,10 +1,9 @@
 """`method="feedforward"`: gradient descent on soft masks finds the members."""
 
-from .._core.progress import progress_bar
 from ..inference.members import Member
 from .feedforward_config import FeedForwardConfig
 from .feedforward_mechanisms import member_of, scope_of, solution_of
-from .feedforward_training import MaskSearch, Trainer
+from .feedforward_training import MaskSearch, Trainer, training
 from .study import Problem, Search, Solution
 
 
@@ -14,7 +13,7 @@ def solve(problem: Problem, config: FeedForwardConfig, search: Search) -> Soluti
     batches = [signs] if config.loss == "likelihood" else [[sign] for sign in signs]
     steps = len(batches) * (config.warm_up_steps + config.steps + config.refinement_steps)
     fits: dict[Member, Trainer] = {}
-    with progress_bar("Training", steps, run.progress) as bar:
+    with training("Training", steps, run) as bar:
         for stream, batch in enumerate(batches):
             trainer = Trainer(scope_of(problem), problem.study.evidence, config, run, stream, bar)
             fits |= dict.fromkeys(_find_members(problem, config, trainer, batch), trainer)

@@ -41,6 +41,8 @@ class NetworkConfig(Config):
     noise_width: int = 1
     batch_size: int = 256
     learning_rate: float = 0.01
+    # The likelihood's last fit stops at this KL divergence, a typical error of 0.002 at most.
+    tolerance: float = 1e-5
 
     def __post_init__(self) -> None:
         check_choice("loss", self.loss, ("likelihood", "mmd"))
@@ -48,15 +50,16 @@ class NetworkConfig(Config):
             check_whole(name, getattr(self, name), 1)
         check_whole("batch_size", self.batch_size, 2)
         check_real("learning_rate", self.learning_rate, 0, 1)
+        check_real("tolerance", self.tolerance)
 
 
 @dataclass(frozen=True)
 class FeedForwardConfig(NetworkConfig):
     """Algorithm 1. The presets "paper" and "paper_8d" are the two columns of its Table 1."""
 
-    warm_up_steps: int = 150  # of the weights alone, before the masks move
-    steps: int = 120  # each of one weight phase and one mask phase
-    refinement_steps: int = 400
+    warm_up_steps: int = 60  # of the weights alone, before the masks move
+    steps: int = 60  # each of one weight phase and one mask phase
+    refinement_steps: int = 500
     restarts: int = 4  # soft masks for each bound
     query_samples: int = 128
     mask_learning_rate: float = 0.1

@@ -1,7 +1,7 @@
 """The two measures of how far a feed-forward network is from the data."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,7 +33,8 @@ class _Draws:
 
     def __call__(self, count: int, generator: torch.Generator) -> Tensor:
         """[lists, count] places in the joined lists, one from each slice of equal weight."""
-        lists, like = len(self.first), {"dtype": torch.float64, "device": self.first.device}
+        lists = len(self.first)
+        like: dict[str, Any] = {"dtype": torch.float64, "device": self.first.device}
         spots = torch.arange(count, **like) + torch.rand(lists, count, generator=generator, **like)
         spots = spots / count + torch.arange(lists, **like)[:, None]
         return torch.searchsorted(self._cumulative, spots).clamp(self.first, self.last)
@@ -42,10 +43,11 @@ class _Draws:
 class _Batch(NamedTuple):
     values: Tensor  # [masks, rows, C]
     targets: Tensor  # [families, rows, states], already weighted
+    log_shares: Tensor  # what the network's log-probabilities should be
 
 
 class LikelihoodLoss:
-    """The cross-entropy between some families' counts and the network's distributions.
+    """The KL divergence of the network's distributions from some families' counts, summed.
 
     Families that share no parent share a mask, so that one row of values serves them all. Where a
     family has more distinct parent values than a batch has rows, they are drawn by weight.
@@ -80,8 +82,8 @@ class LikelihoodLoss:
             for t in tables
         ]
         self._codes = named.tensor(np.concatenate(codes).astype(np.int32))
-        is_whole = all(len(total) <= self._rows for total in totals)
-        self._whole_batch = self._batch() if is_whole else None
+        self.is_exact = all(len(total) <= self._rows for total in totals)  # rather than a draw
+        self._whole_batch = self._batch() if self.is_exact else None
 
     def _share_masks(self, named: NamedNetwork) -> None:
         n, module = len(named.index), named.module
@@ -122,15 +124,16 @@ class LikelihoodLoss:
         shares = self._shares[cells.masked_fill(self._absent, 0)].masked_fill(self._absent, 0)
         codes = self._codes.new_zeros(len(self._masks), self._rows, self._masks.shape[-1] + 1)
         codes[self._homes, self._row_numbers[:, None], self._parents] = self._codes[chosen]
-        return _Batch(self._module.encode(codes[..., :-1]), shares * weights[..., None])
+        values = self._module.encode(codes[..., :-1])
+        return _Batch(values, shares * weights[..., None], shares.clamp(min=1e-30).log())
 
     def __call__(self) -> Tensor:
-        values, targets = self._whole_batch or self._batch()
+        values, targets, log_shares = self._whole_batch or self._batch()
         logits = pad(self._module.logits(values, self._masks, self._plan), (0, 1))
         rows = self._homes * self._rows + self._row_numbers[:, None]
         scores = logits.flatten().gather(0, (rows * logits.shape[-1] + self._slots).flatten())
         scores = scores.view(targets.shape).masked_fill(self._absent, -1e9)
-        return -(targets * scores.log_softmax(-1)).sum()
+        return (targets * (log_shares - scores.log_softmax(-1))).sum()
 
 
 class MmdLoss:

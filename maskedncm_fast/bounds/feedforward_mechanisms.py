@@ -8,13 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.errors import warn
-from .._core.progress import progress_bar
 from ..inference.mechanisms import Dag, Family, Mechanisms
 from ..inference.members import Member
 from .evidence import Evidence
 from .feedforward_config import NetworkConfig
 from .feedforward_network import NamedNetwork
-from .feedforward_training import Trainer
+from .feedforward_training import Trainer, training
 from .study import Finding, Problem, Run, Solution
 
 _POOR_FIT = 0.02
@@ -46,7 +45,7 @@ class FeedForwardMechanisms(Mechanisms):
             return self
         variables = {name for child, parents in missing.items() for name in (child, *parents)}
         config = replace(self.config, loss="likelihood")
-        with progress_bar("Fitting", _COVERING_STEPS, self.run.progress) as bar:
+        with training("Fitting", _COVERING_STEPS, self.run) as bar:
             trainer = Trainer(variables, self.evidence, config, self.run, 0, bar)
             trainer.refine([missing], _COVERING_STEPS)
         networks = self.networks[0], trainer.named

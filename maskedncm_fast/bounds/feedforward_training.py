@@ -1,13 +1,14 @@
 """Algorithm 1 of "Neural Causal Models Under Markov Equivalence", and the fit to a known DAG."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.progress import ProgressBar
+from .._core.progress import ProgressBar, progress_bar
 from ..inference.coded_query import CodedTerm
 from ..inference.mechanisms import Dag
 from ..models.schedules import cosine_decay
@@ -18,7 +19,15 @@ from .feedforward_network import NamedNetwork
 from .soft_masks import SoftMasks
 from .study import Problem, Run
 
-_STEPS_BETWEEN_ROUNDINGS = 10  # each one waits for the device
+_STEPS_BETWEEN_READS = 10  # each one waits for the device
+
+
+@contextmanager
+def training(label: str, steps: int, run: Run) -> Iterator[ProgressBar]:
+    """Gradients on and a progress bar, even inside a caller's `no_grad` or `inference_mode`."""
+    bar = progress_bar(label, steps, run.progress)
+    with bar, torch.inference_mode(False), torch.enable_grad():
+        yield bar
 
 
 class Trainer:
@@ -69,15 +78,24 @@ class Trainer:
         loss: Callable[[], Tensor]
         if self.config.loss == "likelihood":
             loss = self.likelihood_loss(dags)
+            is_exact = loss.is_exact
         else:
             (dag,) = dags
             mask = self.named.tensor(self.named.adjacency(dag.items()))
-            loss = partial(self.mmd_loss(mask), mask)
+            loss, is_exact = partial(self.mmd_loss(mask), mask), False
         for step in range(steps):
             rate = cosine_decay(step, initial=self.config.learning_rate, decay_steps=steps)
             self._optimiser.param_groups[0]["lr"] = rate
             self.step(loss)
+            if is_exact and step % _STEPS_BETWEEN_READS == 0 and self._has_converged():
+                self.bar.update(steps - step - 1)
+                break
         self._optimiser.zero_grad()
+
+    def _has_converged(self) -> bool:
+        # Several steps in a row, since Adam can pass through the minimum at speed.
+        recent = self._losses[-_STEPS_BETWEEN_READS:]
+        return torch.stack(recent).max().item() <= self.config.tolerance
 
 
 class MaskSearch:
@@ -133,7 +151,7 @@ class MaskSearch:
         for step, weight in enumerate(self._query_weights(), 1):
             self._trainer.step(fit)
             self._move_masks(weight, None)
-            if step % _STEPS_BETWEEN_ROUNDINGS == 0 or step == self._config.steps:
+            if step % _STEPS_BETWEEN_READS == 0 or step == self._config.steps:
                 # The penalties can outvote an edge that the query wants, so it picks first too.
                 visited += self.rounded(self._pull + 1e-6 * self._masks.logits) + self.rounded()
                 self._pull.zero_()

@@ -8,6 +8,8 @@ from .._core.backend import Backend, ChosenBackend
 from .._core.config import Config
 from .._core.errors import InputError, check_choice
 from .._native import resolve_backend
+from ..inference.members import DagClass
+from ..inference.query import Query
 from .conclusion import conclude
 from .config import AttentionConfig, ExactConfig
 from .feedforward_config import FeedForwardConfig, SampledDagsConfig
@@ -20,20 +22,22 @@ class Method:
     config_class: type[Config]
     searches: bool = True  # whether it takes `search`
     takes_experiments: bool = False
+    models_targets: bool = False  # whether it fits the causes of the intervened variables too
     operators: tuple[str, ...] = ()  # what it may run on a GPU
 
 
-_NETWORK_OPERATORS = ("synchronous_valuation", "mmd", "acyclicity")
+_FEEDFORWARD: dict[str, Any] = {
+    "searches": False,
+    "takes_experiments": True,
+    "models_targets": True,
+    "operators": ("synchronous_valuation", "mmd", "acyclicity"),
+}
 METHODS = {
     "auto": Method(AttentionConfig, operators=("masked_attention",)),
     "exact": Method(ExactConfig),
     "attention": Method(AttentionConfig, operators=("masked_attention",)),
-    "feedforward": Method(
-        FeedForwardConfig, searches=False, takes_experiments=True, operators=_NETWORK_OPERATORS
-    ),
-    "sampled_dags": Method(
-        SampledDagsConfig, searches=False, takes_experiments=True, operators=_NETWORK_OPERATORS
-    ),
+    "feedforward": Method(FeedForwardConfig, **_FEEDFORWARD),
+    "sampled_dags": Method(SampledDagsConfig, **_FEEDFORWARD),
 }
 
 
@@ -69,6 +73,11 @@ class Approach:
 
         found = {backend_on(backend, device, name) for name in METHODS[self.method].operators}
         return "reference" if "reference" in found else "native"
+
+    def needed_variables(self, dag_class: DagClass, query: Query) -> set[str]:
+        if METHODS[self.method].models_targets:
+            return set(dag_class.pdag.names_of(dag_class.scope(query)))
+        return dag_class.needed_variables(query)
 
     def check_experiments(self, experiments: Any) -> None:
         if experiments is not None and not METHODS[self.method].takes_experiments:

@@ -2,12 +2,11 @@
 
 import random
 
-from .._core.progress import progress_bar
 from ..graphs.members import Members
 from ..inference.members import Member
 from .feedforward_config import SampledDagsConfig
 from .feedforward_mechanisms import member_of, scope_of, solution_of
-from .feedforward_training import Trainer
+from .feedforward_training import Trainer, training
 from .study import Problem, Search, Solution
 
 
@@ -22,7 +21,7 @@ def solve(problem: Problem, config: SampledDagsConfig, search: Search) -> Soluti
     distinct = {member.parent_sets: member for member in (member_of(problem, dag) for dag in dags)}
     evidence = problem.study.evidence
     fits: dict[Member, Trainer] = {}
-    with progress_bar("Training", len(distinct) * config.steps, run.progress) as bar:
+    with training("Training", len(distinct) * config.steps, run) as bar:
         for stream, member in enumerate(distinct.values()):
             trainer = fits[member] = Trainer(variables, evidence, config, run, stream, bar)
             trainer.refine([member.dag], config.steps)

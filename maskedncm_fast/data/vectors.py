@@ -89,7 +89,7 @@ class Vectors(dict[str, tuple[str, ...]]):
         states: Mapping[str, pd.Index],
     ) -> JointCounts | None:
         names = [n for n in dict.fromkeys(owners.get(c, c) for c in bag.names) if n in states]
-        lines = []
+        lines: list[np.ndarray] = []
         for name in names:
             # Every bag holds every row, so each one sees the same joint states in the same order.
             columns = self.columns([name])

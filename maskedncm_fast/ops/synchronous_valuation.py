@@ -211,8 +211,9 @@ def _kernel_arguments(call: _Call) -> Iterator[tuple[Any, ...]]:
     products = 1 + steps * min(samples, _TILE) * units * (layers - 0.75) * max(units, 64)
     stride = _native.thread_count() * max(int(_PRODUCTS_PER_CALL / products), 1)
     sizes = (call.rows, samples, noise_width, units, layers, call.activation, call.rounded)
+    arguments: Sequence[Any] = call
     for begin in range(0, jobs, stride):
-        yield (*call[_TABLES], *call[_FLOATS], *sizes, begin, min(begin + stride, jobs))
+        yield (*arguments[_TABLES], *arguments[_FLOATS], *sizes, begin, min(begin + stride, jobs))
 
 
 def _check_against_plan(call: _Call) -> None:

@@ -153,7 +153,7 @@ def _fixed_values(do: Mapping[int, Any], plan: ValuationPlan, noise: Tensor) -> 
     blocks = {}
     for variable, value in do.items():
         name, width = f"do[{variable}]", plan.widths[variable]
-        if isinstance(value, numbers.Real) and width == 1 and -math.inf < value < math.inf:
+        if isinstance(value, numbers.Real) and width == 1 and abs(float(value)) < math.inf:
             value = noise.new_full((1,), float(value))
         if not isinstance(value, Tensor) or value.device != noise.device:
             raise InputError(

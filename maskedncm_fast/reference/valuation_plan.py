@@ -98,7 +98,7 @@ class ValuationPlan:
     def _tables(
         self, support: np.ndarray, intervened: np.ndarray, wanted: np.ndarray
     ) -> tuple[dict[str, np.ndarray], int]:
-        parents = [np.flatnonzero(column).tolist() for column in support.any(0).T]
+        parents = [np.flatnonzero(column).tolist() for column in np.transpose(support.any(0))]
         steps: list[tuple[int, int, int, int]] = []
         sources: list[int] = []
         step_offsets, most_rows = [0], 0

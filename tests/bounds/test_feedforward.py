@@ -67,8 +67,7 @@ def test_models_attain_the_bounds_in_the_users_labels(rows, tmp_path, method, co
 )
 def test_kite_agrees_with_exact(query):
     kite = mf.simulate("kite")
-    config = mf.FeedForwardConfig(warm_up_steps=40, steps=30, refinement_steps=150)
-    found = mf.bound(kite.data, kite.graph, query, method="feedforward", config=config)
+    found = mf.bound(kite.data, kite.graph, query, method="feedforward")
     exact = mf.bound(kite.data, kite.graph, query, method="exact")
     assert (exact.lower, exact.upper) == extremes(found)
     assert kite.graph.has_member(found.lower_dag) and kite.graph.has_member(found.upper_dag)
@@ -142,21 +141,30 @@ def test_an_experiment_orients_only_what_it_can(rows):
 
 @pytest.mark.parametrize("loss", ["likelihood", "mmd"])
 def test_on_a_gpu_the_steps_go_through_the_operators_and_never_wait(rows, loss):
+    pair, restarts = mf.Graph(["x", "y"], undirected=[("x", "y")]), 1 if loss == "mmd" else 6
+
     def run(steps):
         sizes = {"warm_up_steps": steps, "steps": steps, "refinement_steps": steps}
-        config = mf.FeedForwardConfig(loss, **sizes, restarts=1, batch_size=2, query_samples=2)
+        config = mf.FeedForwardConfig(loss, **sizes, restarts=restarts, query_samples=2)
         with pretend_card() as card, pytest.warns(mf.MaskedNCMWarning, match="not fitted"):
-            found = mf.bound(rows, CHAIN, QUERY, method="feedforward", config=config, device="cuda")
+            found = mf.bound(rows, pair, QUERY, method="feedforward", config=config, device="cuda")
         assert found.device == "cuda:0"
         return card
 
     short, long = run(1), run(3)
-    assert (
-        long.waits["item"] + long.waits["download"]
-        <= short.waits["item"] + short.waits["download"] + 3
-    )
+    assert long.waits == short.waits
     assert long.operators["synchronous_valuation"] > short.operators["synchronous_valuation"]
     assert long.operators["acyclicity"] and bool(long.operators["mmd"]) == (loss == "mmd")
+
+
+def test_it_trains_whatever_torch_mode_the_caller_is_in(rows):
+    data = rows.assign(w=np.where(rows.index < 9, None, rows.x), v=rows.index % 2, one=0)
+    graph = mf.Graph(data.columns, [("w", "x"), ("x", "y"), ("one", "y")])
+    options = {"method": "sampled_dags", "config": BASELINE, "missing": "drop"}
+    with torch.inference_mode(), torch.autocast("cpu"), pytest.warns(mf.MaskedNCMWarning):
+        found = mf.bound(data, graph, QUERY, **options)
+        assert found.lower_model.probability("P(v=1)") == pytest.approx(0.5, abs=0.01)
+    assert found.lower == pytest.approx((rows.y[rows.x == "low"] == "yes").mean(), abs=0.005)
 
 
 def test_the_command_takes_experiments(rows, tmp_path, capsys):
