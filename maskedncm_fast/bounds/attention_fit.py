@@ -16,10 +16,10 @@ from .config import AttentionConfig
 from .family_rows import FamilyRows, Observed
 from .study import Run
 
-_ADAM = (0.9, 0.99, 1e-8)
+_ADAM = (0.9, 0.95, 1e-8)
 _FLOPS_PER_CALL = 5e9  # short enough to answer Ctrl-C within a second
 _WELL_OBSERVED = 30
-WARM = 0.1
+_WARM_UP = 0.1  # the share of a cycle in which the rate rises
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class AttentionFit:
         arguments = {name: getattr(config, name) for name in sizes}
         network = AttentionNCM(self.layout.sizes, **arguments, seed=run.seed)
         self.trainer = Trainer(network, run.backend, run.device)
+        # Every state's token is computed in every step, so a smaller batch would save little.
+        self._batch_rows = max(config.batch_rows, 3 * sum(self.layout.sizes))
         self.losses: list[float] = []
         self._rng = np.random.default_rng([run.seed, 1])
         self.table_noise = table_noise(len(self.layout.sizes), config, run.seed)
@@ -47,12 +49,14 @@ class AttentionFit:
     def converge(self, families: Sequence[Family]) -> Misfit:
         """Train in ever longer cycles, until the fit is close or has stopped improving."""
         config, observed = self.config, self.layout.observed(families)
-        steps, done, best = min(config.steps, config.most_steps), 0, math.inf
+        stretch = min(max(len(observed.totals) / self._batch_rows, 1), 9) ** 0.5
+        steps, done, best = min(round(config.steps * stretch), config.most_steps), 0, math.inf
         with progress_bar("Training", steps, self.run.progress) as bar:
             while True:
                 self._train(observed, config.learning_rate * _one_cycle(steps), bar)
                 misfit = self._misfit(observed, len(families))
-                error, done, steps = misfit.where_well_observed.max(), done + steps, 2 * steps
+                error = max(misfit.where_well_observed.max(), misfit.beyond_chance.max())
+                done, steps = done + steps, 2 * steps
                 if (
                     error <= config.tolerance
                     or error > 0.8 * best
@@ -86,7 +90,7 @@ class AttentionFit:
         weights = (
             totals if config.count_ceiling is None else np.minimum(totals, config.count_ceiling)
         )
-        batches = _Batches(weights / weights.sum(), config.batch_rows)
+        batches = _Batches(weights / weights.sum(), self._batch_rows)
         noise_shape = (len(self.layout.sizes), config.noise_draws, config.noise_size)
         tokens = len(batches.weights) * config.noise_draws + sum(self.layout.sizes)
         flops = 6 * tokens * config.blocks * config.width * (4 * config.width + 2 * config.hidden)
@@ -177,6 +181,5 @@ class _Batches:
 
 def _one_cycle(steps: int) -> np.ndarray:
     share = (np.arange(steps) + 0.5) / steps
-    return np.minimum(
-        share / WARM, (1 + np.cos(np.pi * np.maximum(share - WARM, 0) / (1 - WARM))) / 2
-    )
+    falling = np.maximum(share - _WARM_UP, 0) / (1 - _WARM_UP)
+    return np.minimum(share / _WARM_UP, (1 + np.cos(np.pi * falling)) / 2)

@@ -64,6 +64,7 @@ class AttentionConfig(SearchConfig):
     PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {
             **_PAPER_POLICY,
+            "heads": 1,
             "noise_size": 32,
             "noise_width": 32,
             "noise_draws": 4,
@@ -73,16 +74,17 @@ class AttentionConfig(SearchConfig):
 
     width: int = 32
     blocks: int = 2
-    heads: int = 1
+    heads: int = 4
     hidden: int = 64
     noise_size: int = 2
     noise_width: int = 4
     noise_draws: int = 1  # averaged in each step's likelihood
     table_draws: int = 8  # averaged in the final conditional tables
-    steps: int = 500  # of the first cycle; each further one is twice as long
-    most_steps: int = 8000
+    steps: int = 300  # of the first cycle, or more with mini-batches; each further one doubles
+    most_steps: int = 10_000
     steps_per_iteration: int = 5  # taken under each iteration's DAGs in the policy search
-    batch_rows: int = 512  # distinct (variable, parent values) rows in a step
+    # Distinct (variable, parent values) rows in a step. Large models take three for each state.
+    batch_rows: int = 512
     learning_rate: float = 0.01
     weight_decay: float = 0.0
     # No row of a conditional table weighs more than this many observations, since an intervention

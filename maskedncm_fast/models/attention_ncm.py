@@ -40,7 +40,7 @@ class AttentionNCM(nn.Module, Saveable):
         *,
         width: int = 32,
         blocks: int = 2,
-        heads: int = 1,
+        heads: int = 4,
         hidden: int = 64,
         noise_size: int = 2,
         noise_width: int = 4,
@@ -199,14 +199,15 @@ def _initial(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.
     if name.endswith("_norm"):
         return np.broadcast_to(np.float32([[1], [0]]), shape).copy()
     if name in ("value_embedding", "noise_out_bias"):
-        deviation = EMBEDDING
+        deviation = 1.0
     elif name.endswith("_bias"):
         deviation = 0.0
     elif name in ("noise_out_weight", "head_weight"):
-        deviation = SMALL  # starting near a fixed, uniform distribution converges soonest
+        deviation = 0.01  # starting near a fixed, uniform distribution converges soonest
     else:
-        deviation = GAIN * shape[-2] ** -0.5
-    return rng.standard_normal(shape, np.float32) * np.float32(deviation)
-
-
-EMBEDDING, SMALL, GAIN = 1.0, 0.01, 1.0
+        deviation = shape[-2] ** -0.5
+    drawn = rng.standard_normal(shape, np.float32) * np.float32(deviation)
+    if name == "qkv_weight":
+        # Attention starts nearly even. A parent that it shuts out early gets no gradient to return.
+        drawn[..., : 2 * shape[1]] *= 0.1
+    return drawn

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskedncm_fast import _native
+from maskedncm_fast.data.contingency import count_cells, group_rows
+from maskedncm_fast.data.counts import count_table
+from maskedncm_fast.data.table import load_table
+from threads import two_threads
+
+
+@pytest.mark.parametrize("rows", [1, 8191, 8192, 5 * 8192 + 77])  # either side of a tile
+@pytest.mark.parametrize("widest", [67, 300])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_native_counts_equal_numpys(isa, rows, widest, weighted):
+    rng = np.random.default_rng(rows)
+    sizes = [2, 2, 3, 1, 5, 2, widest, 2, 2, 2, 2, 250]
+    codes = np.array([rng.integers(0, size, rows) for size in sizes])
+    codes = codes.astype(np.uint8 if widest <= 256 else np.uint16)
+    groups = [[0], [3], [1, 0], [2, 3, 4], [6], [4, 6, 0], [0, 1, 5, 7, 8, 9, 10], [6, 11, 4]]
+    weights = rng.integers(0, 5, rows).astype(float) if weighted else None
+    with two_threads():
+        tables = count_cells(codes, sizes, groups, weights, "native")
+    references = count_cells(codes, sizes, groups, weights, "reference")
+    for group, table, reference in zip(groups, tables, references, strict=True):
+        edges = [np.arange(sizes[column] + 1) for column in group]
+        expected = np.histogramdd(codes[group].T, edges, weights=weights)[0].ravel()
+        np.testing.assert_array_equal(table, expected)
+        np.testing.assert_array_equal(reference, expected)
+
+
+def test_codes_out_of_range_stay_inside_the_tables(isa):
+    codes = np.full((2, 20_000), 255, np.uint8)
+    assert [t.sum() for t in count_cells(codes, [2, 200], [[0], [0, 1]], None, "native")] == [
+        2e4
+    ] * 2
+    with pytest.raises(ValueError, match="no column"):
+        offsets, columns = np.array([0, 1]), np.array([2])
+        _native.call(
+            "count_cells", codes, 20_000, np.array([2, 2]), offsets, columns, None, np.empty(2)
+        )
+
+
+@given(st.integers(0, 2**32), st.integers(1, 90), st.sampled_from([2, 7, 60_000]))
+def test_rows_are_grouped_as_numpy_does_even_past_64_bits(seed, columns, size):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(0, size, (columns, 20))[:, rng.integers(0, 20, 50)]
+    numbers, examples = group_rows(codes, [size] * columns, 50)
+    distinct, expected = np.unique(codes, axis=1, return_inverse=True)
+    np.testing.assert_array_equal(numbers, expected.ravel())
+    np.testing.assert_array_equal(codes[:, examples], distinct)
+
+
+@pytest.mark.parametrize("states", [2, 40])  # a dense table, and one far larger than the data
+def test_any_subset_of_a_bag_has_pandas_counts(states):
+    frame = pd.DataFrame(
+        np.random.default_rng(0).integers(0, states, (500, 4)), columns=list("abcd")
+    )
+    counts = count_table(load_table(frame, backend="native"), ["abc", "cd", "ab"], "native")
+    assert [bag.names for bag in counts.bags] == [tuple("abc"), tuple("cd")]
+    for names in ("ca", "abc", "d"):
+        expected = frame.groupby(list(names)).size()
+        np.testing.assert_array_equal(counts.sparse(names).counts, expected)
+        dense = counts.dense(names, "native")
+        np.testing.assert_array_equal(dense[dense > 0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "f4", "f8"])
+def test_native_encoding_equals_pandas(isa, dtype):
+    rng = np.random.default_rng(0)
+    rare = np.zeros(300_001, int)
+    rare[[-1, 200_000]] = 5, 2
+    wide = rng.choice([0, 100, 300, 2**31 + 1, 2**32 + 3], len(rare))
+    frame = pd.DataFrame({"gaps": rng.choice([-3, 0, 7], len(rare)), "rare": rare, "wide": wide})
+    frame = frame.astype(dtype)
+    with two_threads():
+        table = load_table(frame, backend="native")
+    for name, codes in zip(table.names, table.codes, strict=True):
+        expected, states = pd.factorize(frame[name], sort=True)
+        np.testing.assert_array_equal(codes, expected)
+        pd.testing.assert_index_equal(table.states[name], states)

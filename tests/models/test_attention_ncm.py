@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+import torch
+
+import maskedncm_fast as mf
+from maskedncm_fast.models.attention_training import Rows, Targets, Trainer
+from maskedncm_fast.reference import attention_model as reference
+from threads import two_threads
+
+STATES = [2, 5, 1, 3, 2]
+MASK = torch.tensor([[0, 1, 1, 1, 0], [0, 0, 0, 1, 0], [0, 0, 0, 1, 0], [0] * 5, [0] * 5]).bool()
+SHAPES = [
+    {"heads": 1},
+    {"heads": 4},
+    {"heads": 16},
+    {"width": 48, "heads": 4, "blocks": 3, "hidden": 16, "noise_size": 3, "noise_width": 5},
+    {"width": 16, "heads": 1, "blocks": 1},
+]
+
+
+def shaken(**shape):
+    """A network with no parameter left at zero or one, where a fault could hide."""
+    network, generator = mf.models.AttentionNCM(STATES, **shape), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter += 0.2 * torch.randn(parameter.shape, generator=generator)
+    return network
+
+
+def random_values(rows):
+    return torch.from_numpy(np.random.default_rng(rows).integers(0, STATES, (rows, len(STATES))))
+
+
+def as_rows(values):
+    """Each cell of the table as one row for the trainer."""
+    first = np.cumsum([0, *STATES])[:-1]
+    tokens = [(first + row)[MASK[:, v].numpy()] for row in values.numpy() for v in range(5)]
+    offsets = np.cumsum([0, *map(len, tokens)])
+    rows = Rows(np.tile(np.arange(5), len(values)), offsets, np.concatenate(tokens))
+    return rows, Targets(
+        np.arange(len(tokens) + 1), values.numpy().ravel(), np.ones(len(tokens), "f4")
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("count", "draws"), [(1, 1), (29, 3)])
+def test_the_fast_paths_have_the_dense_models_function_and_gradients(isa, shape, count, draws):
+    network, values = shaken(**shape), random_values(count)
+    model = network.architecture
+    noise = np.random.default_rng(1).random((5, draws, model.noise_size), np.float32)
+    weights = {name: p.detach().double().requires_grad_() for name, p in network.named_parameters()}
+    each_draw = torch.from_numpy(noise).double().transpose(0, 1)[:, None].expand(-1, count, -1, -1)
+    logits = [reference.dense_logits(model, weights, values, u, MASK) for u in each_draw]
+    probabilities = torch.stack(logits).softmax(-1).mean(0)
+    loss = -probabilities.gather(-1, values[..., None]).log().mean()
+    gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(weights.values()))])
+    real = probabilities[:, reference.state_tokens(STATES, "cpu")[1]].flatten().detach()
+
+    rows, targets = as_rows(values)
+    every, equal = np.arange(5 * count), np.full(5 * count, 1 / (5 * count), np.float32)
+    for backend in ("native", "reference"):
+        trainer = Trainer(network, backend, "cpu")
+        with two_threads():
+            np.testing.assert_allclose(trainer.probabilities(rows, noise), real, atol=1e-5)
+            # With beta1 = 0, Adam's first moment is the gradient.
+            losses = trainer.run(
+                rows, targets, every, equal, noise[None], (0, 0.9, 1e-8, 0), np.zeros(1)
+            )
+        assert losses[0] == pytest.approx(loss.item(), rel=1e-5)
+        torch.testing.assert_close(
+            trainer.state[1, : len(gradient)].double(), gradient, rtol=1e-4, atol=1e-5
+        )
+
+
+def test_training_on_both_backends_follows_torchs_adamw(isa):
+    network, values = shaken(), random_values(8)
+    rng, rates = np.random.default_rng(2), np.linspace(0.003, 0.001, 10)
+    noise, batches = rng.random((10, 5, 1, 2), np.float32), rng.integers(0, 40, (10, 25))
+    curves = []
+    for backend in ("native", "reference"):
+        trainer, equal = Trainer(network, backend, "cpu"), np.full(25, 1 / 25, np.float32)
+        halves = [
+            trainer.run(
+                *as_rows(values), batches[s], equal, noise[s], (0.9, 0.95, 1e-6, 0.1), rates[s]
+            )
+            for s in (slice(4), slice(4, None))
+        ]
+        curves.append(np.concatenate(halves))
+
+    optimiser, expected = torch.optim.AdamW(network.parameters(), 1, (0.9, 0.95), 1e-6, 0.1), []
+    for step, rate in enumerate(rates):
+        logits = network(values, MASK, torch.from_numpy(noise[step, :, 0]).expand(8, -1, -1))
+        loss = -logits.log_softmax(-1).gather(-1, values[..., None]).flatten()[batches[step]].mean()
+        optimiser.param_groups[0]["lr"] = float(rate)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        expected.append(loss.item())
+    np.testing.assert_allclose(curves, [expected, expected], rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2])
+def test_the_module_equals_the_dense_model_under_a_soft_mask(shape):
+    network, values = shaken(**shape).double(), random_values(6)
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.rand(6, 5, 2, generator=generator, dtype=torch.float64)
+    mask = (torch.rand(5, 5, generator=generator).double() * (MASK | MASK.T)).requires_grad_()
+    weights = dict(network.named_parameters())
+
+    def outputs(logits):
+        chosen = logits.log_softmax(-1).gather(-1, values[..., None])
+        return logits, *torch.autograd.grad(chosen.sum(), [mask, *weights.values()])
+
+    expected = outputs(reference.dense_logits(network.architecture, weights, values, noise, mask))
+    torch.testing.assert_close(outputs(network(values, mask, noise, backend="native")), expected)
+
+
+def test_a_variable_ignores_all_but_its_parents():
+    network, values, noise = shaken(), random_values(20), torch.full((20, 5, 2), 0.3)
+    others = values.clone()
+    others[:, 1:] = random_values(21)[:20, 1:]
+    first, second = network(values, MASK, noise), network(others, MASK, noise)
+    assert torch.equal(first[:, [0, 1, 2, 4]], second[:, [0, 1, 2, 4]])
+    assert not torch.equal(first[:, 3], second[:, 3])
+
+
+def test_samples_follow_the_likelihood():
+    network, generator = shaken(), torch.Generator().manual_seed(0)
+    rows, counts = network.sample(8000, MASK, generator=generator).unique(dim=0, return_counts=True)
+    expected = network.log_prob(rows, MASK, draws=100, generator=generator).exp()
+    torch.testing.assert_close(counts / 8000, expected.detach(), rtol=0, atol=0.015)
+    assert network.sample(5, MASK, do={1: 4})[:, 1].tolist() == [4] * 5
+    twin = type(network)(**network.arguments())
+    twin.load_state_dict(network.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda n: n(random_values(2) + 2, MASK), "out of range for variable 0"),
+        (lambda n: n(random_values(2), MASK[:3]), r"`mask` must be a tensor of shape \[5, 5\]"),
+        (lambda n: n(random_values(2), MASK * 2.0), r"\[0, 1\]"),
+        (lambda n: n.sample(2, MASK | MASK.T), "cycle"),
+        (lambda n: n.sample(2, MASK, do={0: 2}), "sets variable 0 to 2"),
+    ],
+)
+def test_bad_arguments_are_refused(call, message):
+    with pytest.raises(mf.InputError, match=message):
+        call(mf.models.AttentionNCM(STATES))
