@@ -38,3 +38,26 @@ def chain(nodes, rows, seed=0):
     names = [f"v{node}" for node in range(nodes)]
     data = pd.DataFrame(codes.T, columns=names, copy=False)
     return data, mf.Graph(names, undirected=itertools.pairwise(names))
+
+
+def clique(nodes, rows, seed=0):
+    """(data, class) of binary variables that are all joined, with logistic mechanisms."""
+    rng = np.random.default_rng(seed)
+    signs = np.empty((nodes, rows))
+    for node in range(nodes):
+        score = rng.normal(0, 1.5 / np.sqrt(node + 1), node) @ signs[:node]
+        signs[node] = np.where(rng.logistic(size=rows) < score, 1, -1)
+    names = [f"v{node}" for node in range(nodes)]
+    data = pd.DataFrame(signs.T > 0, columns=names).astype(np.int8)
+    return data, mf.Graph(names, undirected=itertools.combinations(names, 2))
+
+
+def sparse_class(nodes, seed=0):
+    """A random DAG in which each node has one or two parents among the fifty before it."""
+    rng = np.random.default_rng(seed)
+    arcs = [
+        (f"v{parent}", f"v{node}")
+        for node in range(1, nodes)
+        for parent in rng.integers(max(node - 50, 0), node, 1 + (rng.random() < 0.3))
+    ]
+    return mf.Graph([f"v{node}" for node in range(nodes)], arcs)

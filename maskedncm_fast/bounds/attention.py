@@ -57,11 +57,11 @@ class _Learner:
     def judge(self, members: list[Member]) -> list[tuple[float, float]]:
         families = sorted(families_of(self.problem, members))
         mechanisms = AttentionMechanisms.during(self.fit)
-        mechanisms.prepare(f for f in families if mechanisms.cells(f) <= mechanisms.most_cells)
+        mechanisms.prepare(family for family in families if mechanisms.cells(family) <= 256)
         excess = dict(zip(families, self.fit.excess_losses(families), strict=True))
         return [
             (
-                self.problem.estimate(member, mechanisms).value,
+                self.problem.estimate(member, mechanisms, roughly=True).value,
                 sum(excess[family] for family in needed_families(self.problem.coded, member.dag)),
             )
             for member in members

@@ -19,6 +19,8 @@ from .study import Run
 _ADAM = (0.9, 0.95, 1e-8)
 _FLOPS_PER_CALL = 5e9  # short enough to answer Ctrl-C within a second
 _WELL_OBSERVED = 30
+POOR_FIT = 0.02  # the error in a probability, beyond chance, that earns a warning
+_MOST_ROWS, _MOST_ROWS_IN_SEARCH = 2**19, 2**13
 _WARM_UP = 0.1  # the share of a cycle in which the rate rises
 
 
@@ -48,22 +50,21 @@ class AttentionFit:
 
     def converge(self, families: Sequence[Family]) -> Misfit:
         """Train in ever longer cycles, until the fit is close or has stopped improving."""
-        config, observed = self.config, self.layout.observed(families)
+        config, observed = self.config, self.layout.observed(families, _MOST_ROWS)
         stretch = min(max(len(observed.totals) / self._batch_rows, 1), 9) ** 0.5
         steps, done, best = min(round(config.steps * stretch), config.most_steps), 0, math.inf
         with progress_bar("Training", steps, self.run.progress) as bar:
             while True:
                 self._train(observed, config.learning_rate * _one_cycle(steps), bar)
                 misfit = self._misfit(observed, len(families))
-                error = max(misfit.where_well_observed.max(), misfit.beyond_chance.max())
-                done, steps = done + steps, 2 * steps
-                if (
-                    error <= config.tolerance
-                    or error > 0.8 * best
-                    or done + steps > config.most_steps
-                ):
+                unexplained = misfit.beyond_chance.max()
+                error = max(misfit.where_well_observed.max(), unexplained)
+                # A poor fit that has stalled may be on a plateau, so it gets all its steps.
+                has_stalled = error > 0.8 * best and unexplained <= POOR_FIT
+                done, steps, best = done + steps, 2 * steps, min(best, error)
+                if error <= config.tolerance or has_stalled or done + steps > config.most_steps:
                     return misfit
-                best, bar.total = error, done + steps
+                bar.total = done + steps
 
     def continue_on(self, families: Sequence[Family], share_done: float) -> None:
         """A few steps of one long cycle, of which `share_done` lies behind."""
@@ -73,16 +74,18 @@ class AttentionFit:
         )
         first = round(share_done * len(cycle))
         self._train(
-            self.layout.observed(families), cycle[first:][: config.steps_per_iteration], None
+            self.layout.observed(families, _MOST_ROWS_IN_SEARCH),
+            cycle[first:][: config.steps_per_iteration],
+            None,
         )
 
     def excess_losses(self, families: Sequence[Family]) -> list[float]:
         """Each family's negative log-likelihood for a row of data, above that of its counts."""
-        observed = self.layout.observed(families)
+        observed = self.layout.observed(families, _MOST_ROWS_IN_SEARCH)
         targets = observed.targets
         predicted, _ = self._predicted(observed, self.table_noise[:, :1].copy())
         terms = targets.frequencies * np.log(targets.frequencies / np.maximum(predicted, 1e-30))
-        by_row = np.add.reduceat(terms, targets.offsets[:-1]) * observed.totals
+        by_row = np.add.reduceat(terms, targets.offsets[:-1]) * observed.totals * observed.scales
         return (np.bincount(observed.families, by_row) / self.layout.counts.total).tolist()
 
     def _train(self, observed: Observed, rates: np.ndarray, bar: ProgressBar | None) -> None:
@@ -90,6 +93,7 @@ class AttentionFit:
         weights = (
             totals if config.count_ceiling is None else np.minimum(totals, config.count_ceiling)
         )
+        weights = weights * observed.scales
         batches = _Batches(weights / weights.sum(), self._batch_rows)
         noise_shape = (len(self.layout.sizes), config.noise_draws, config.noise_size)
         tokens = len(batches.weights) * config.noise_draws + sum(self.layout.sizes)

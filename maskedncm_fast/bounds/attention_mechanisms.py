@@ -13,12 +13,10 @@ from ..data.counts import Counts
 from ..inference.mechanisms import Family, Mechanisms
 from ..models.attention_ncm import AttentionNCM
 from ..models.attention_training import Trainer
-from .attention_fit import AttentionFit, table_noise
+from .attention_fit import POOR_FIT, AttentionFit, table_noise
 from .config import AttentionConfig
 from .family_rows import FamilyRows
 from .study import Run
-
-_POOR_FIT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +30,7 @@ class TrainedNetwork:
 
 
 class AttentionMechanisms(Mechanisms):
-    most_cells = 2**18  # a network's row costs far more than a count's
+    most_cells, row_cost = 2**18, 8
 
     def __init__(
         self,
@@ -76,7 +74,7 @@ class AttentionMechanisms(Mechanisms):
 
     def doubt_about(self, families: Iterable[Family]) -> str | None:
         misfit, (child, _) = max((self.networks[self._owner(f)].misfits[f], f) for f in families)
-        if misfit <= _POOR_FIT:
+        if misfit <= POOR_FIT:
             return None
         return (
             f"The network fits the data poorly: its probabilities for {child!r} are off by about "

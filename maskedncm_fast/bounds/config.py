@@ -79,7 +79,7 @@ class AttentionConfig(SearchConfig):
     noise_size: int = 2
     noise_width: int = 4
     noise_draws: int = 1  # averaged in each step's likelihood
-    table_draws: int = 8  # averaged in the final conditional tables
+    table_draws: int = 4  # averaged in the final conditional tables
     steps: int = 300  # of the first cycle, or more with mini-batches; each further one doubles
     most_steps: int = 10_000
     steps_per_iteration: int = 5  # taken under each iteration's DAGs in the policy search

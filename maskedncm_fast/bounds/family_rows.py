@@ -1,5 +1,6 @@
 """Counts, laid out as the rows that the attention model reads."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,6 +11,8 @@ from ..data.counts import Counts
 from ..inference.mechanisms import Family
 from ..models.attention_training import Rows, Targets
 
+_FEW = 64  # rows that a family always keeps
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -18,6 +21,7 @@ class Observed:
     rows: Rows
     targets: Targets
     totals: np.ndarray  # how often each row occurs
+    scales: np.ndarray  # how many rows each stands for, if only a sample was kept
     families: np.ndarray  # each row's position in the list of families
 
 
@@ -31,7 +35,7 @@ class FamilyRows:
         self._first_token = dict(
             zip(self.variables, accumulate(self.sizes, initial=0), strict=False)
         )
-        self._observed: dict[Family, tuple[np.ndarray, ...]] = {}
+        self._kept: dict[tuple[Family, int], tuple[np.ndarray, ...]] = {}
 
     def rows(self, families: Sequence[Family], parent_codes: Sequence[np.ndarray]) -> Rows:
         """Each family's rows for its `parent_codes`, which are [parents, rows]."""
@@ -46,10 +50,17 @@ class FamilyRows:
             np.concatenate(tokens, axis=None),
         )
 
-    def observed(self, families: Sequence[Family]) -> Observed:
-        if len(self._observed) > 4 * len(families) + 256:
-            self._observed = {}
-        parent_codes, widths, states, counts = zip(*map(self._pieces, families), strict=True)
+    def observed(self, families: Sequence[Family], most_rows: int) -> Observed:
+        """When the rows are over about `most_rows`, a weighted sample of them stands for all."""
+        large = sum(math.prod(map(self.counts.sizes.__getitem__, f[1])) > _FEW for f in families)
+        quota = 2 ** max(most_rows // max(large, 1), _FEW).bit_length() // 2
+        if len(self._kept) > 4 * len(families) + 256:
+            self._kept = {}
+        for family in families:
+            if (family, quota) not in self._kept:
+                self._kept[family, quota] = self._pieces(family, quota)
+        pieces = (self._kept[family, quota] for family in families)
+        parent_codes, widths, scales, states, counts = zip(*pieces, strict=True)
         offsets, cells = _offsets(np.concatenate(widths)), np.concatenate(counts)
         totals = np.add.reduceat(cells, offsets[:-1])
         frequencies = (cells / np.repeat(totals, np.diff(offsets))).astype(np.float32)
@@ -57,19 +68,32 @@ class FamilyRows:
             self.rows(families, parent_codes),
             Targets(offsets, np.concatenate(states, dtype=np.int64), frequencies),
             totals,
+            np.concatenate(scales),
             np.repeat(np.arange(len(families)), [len(own) for own in widths]),
         )
 
-    def _pieces(self, family: Family) -> tuple[np.ndarray, ...]:
-        if family not in self._observed:
-            joint = self.counts.sparse([*family[1], family[0]])
-            parents = joint.codes[:-1]
-            is_new = np.ones(len(joint.counts) + 1, bool)
-            is_new[1:-1] = (parents[:, 1:] != parents[:, :-1]).any(axis=0)
-            starts = np.flatnonzero(is_new)
-            widths = starts[1:] - starts[:-1]
-            self._observed[family] = parents[:, starts[:-1]], widths, joint.codes[-1], joint.counts
-        return self._observed[family]
+    def _pieces(self, family: Family, quota: int) -> tuple[np.ndarray, ...]:
+        joint = self.counts.sparse([*family[1], family[0]])
+        parents = joint.codes[:-1]
+        is_new = np.ones(len(joint.counts) + 1, bool)
+        is_new[1:-1] = (parents[:, 1:] != parents[:, :-1]).any(axis=0)
+        edges = np.flatnonzero(is_new)
+        starts, widths = edges[:-1], edges[1:] - edges[:-1]
+        if len(starts) <= quota:
+            return parents[:, starts], widths, np.ones(len(starts)), joint.codes[-1], joint.counts
+        # Priority sampling (Duffield, Lund and Thorup), which keeps weighted sums unbiased.
+        totals = np.add.reduceat(joint.counts, starts)
+        priorities = totals / (1 - np.random.default_rng(0).random(len(totals)))
+        threshold = np.partition(priorities, -quota - 1)[-quota - 1]
+        kept = priorities > threshold
+        cells, scales = np.repeat(kept, widths), np.maximum(threshold / totals[kept], 1)
+        return (
+            parents[:, starts[kept]],
+            widths[kept],
+            scales,
+            joint.codes[-1, cells],
+            joint.counts[cells],
+        )
 
 
 def _offsets(lengths: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ The algorithm also lists edge logits, which the paper never defines. They are le
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Protocol
@@ -83,6 +84,7 @@ class _PolicySearch:
         self.scope = self.dag_class.scope(problem.query)
         self.agents = {side: _Agent(self._new_policy(), config) for side in _SIDES}
         self.candidates: dict[ParentSets, _Candidate] = {}
+        self.outsiders: dict[ParentSets, _Candidate] = {}  # DAGs outside the class, by all families
         self.values: dict[Member, float] = {}  # the latest, of each true member seen
         ends = [sorted(term.sign * end for end in term.payoff_range) for term in problem.coded]
         self.lowest, self.highest = np.sum(ends, axis=0).tolist()
@@ -126,10 +128,20 @@ class _PolicySearch:
             chosen.append(self._member_candidate(decoder.draw(None, self.targets).order).member)
         if self.learner and self.config.finalists:
             # Values from early in training are stale.
-            self._judge(
-                [_Candidate(member) for member in self._extremes(4 * self.config.finalists)]
-            )
+            self._judge([_Candidate(m) for m in self._extremes(4 * self.config.finalists)])
+        elif self.config.finalists:
+            self._climb(min)
+            self._climb(max)
         return list(dict.fromkeys([*chosen, *self._extremes(self.config.finalists)]))
+
+    def _climb(self, best_of: Callable[..., Member]) -> None:
+        """From the best member seen, turn one edge at a target for as long as that helps."""
+        query, reached = self.problem.query, None
+        while self.values and (best := best_of(self.values, key=self.values.get)) is not reached:
+            reached = best
+            for turn in self.dag_class.turns(query, best):
+                member = self.dag_class.member_with(query, dict(best.parent_sets), turn)
+                self._judge([self.candidates.setdefault(member.parent_sets, _Candidate(member))])
 
     def _extremes(self, count: int) -> list[Member]:
         ranked = sorted(self.values, key=self.values.__getitem__)
@@ -140,10 +152,15 @@ class _PolicySearch:
         if self.learner:
             verdicts = self.learner.judge(members)
         else:
-            verdicts = [(self.problem.counted(member).value, 0.0) for member in members]
+            verdicts = [(self._counted_value(member), 0.0) for member in members]
         judged = dict(zip(candidates, verdicts, strict=True))
         self.values.update({c.member: v for c, (v, _) in judged.items() if not c.new_colliders})
         return judged
+
+    def _counted_value(self, member: Member) -> float:
+        if member in self.values:
+            return self.values[member]
+        return self.problem.estimate(member, self.problem.study.frequencies, roughly=True).value
 
     def _reward(self, sign: int, candidate: _Candidate, value: float, excess_loss: float) -> float:
         config = self.config
@@ -168,13 +185,13 @@ class _PolicySearch:
             return self._member_candidate(order)
         dag = self.dag_class.named(parents)
         key = tuple(dag.items())
-        if key not in self.candidates:
+        if key not in self.outsiders:
             member = Member(tuple((t, dag[t]) for t in self.problem.query.targets), dag)
             misfit = self._entropy(dag) - self._entropy(
                 {n: self.dag_class.one_member[n] for n in dag}
             )
-            self.candidates[key] = _Candidate(member, new_colliders, misfit)
-        return self.candidates[key]
+            self.outsiders[key] = _Candidate(member, new_colliders, misfit)
+        return self.outsiders[key]
 
     def _member_candidate(self, order: list[int]) -> _Candidate:
         # The value depends only on the targets' parents, so one member stands for all that agree.

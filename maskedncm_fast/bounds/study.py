@@ -84,8 +84,9 @@ class Problem:
             )
         return members
 
-    def estimate(self, member: Member, mechanisms: Mechanisms) -> Estimate:
-        return estimate(self.coded, member.dag, mechanisms, self.study.run.seed, self.samples)
+    def estimate(self, member: Member, mechanisms: Mechanisms, roughly: bool = False) -> Estimate:
+        samples = -(-self.samples // mechanisms.row_cost)
+        return estimate(self.coded, member.dag, mechanisms, self.study.run.seed, samples, roughly)
 
     def counted(self, member: Member) -> Estimate:
         """The member's value from the count tables."""

@@ -11,6 +11,8 @@ from .._core.backend import ChosenBackend
 from .._core.ragged import ragged
 from ..reference.count_cells import count_cells as reference_count_cells
 
+_SPAN_PER_ROW = 8  # up to which keys are numbered through a table, which beats sorting them
+
 
 def count_cells(
     codes: np.ndarray,
@@ -35,7 +37,7 @@ def group_rows(
     """Number the distinct rows in sorted order. Returns each row's number, and one row of each."""
     key, span = np.zeros(rows, np.int64), 1
     for line, size in zip(lines, sizes, strict=True):
-        if span * size >= 2**63:
+        if span > rows and span * size > _SPAN_PER_ROW * rows:
             key, span = _renumber(key, span)
         key *= size
         key += line
@@ -47,7 +49,7 @@ def group_rows(
 
 
 def _renumber(key: np.ndarray, span: int) -> tuple[np.ndarray, int]:
-    if span > 8 * len(key):
+    if span > _SPAN_PER_ROW * len(key):
         distinct, numbers = np.unique(key, return_inverse=True)
         return numbers, len(distinct)
     present = np.zeros(span, bool)

@@ -36,10 +36,20 @@ def needed_families(query: CodedQuery, dag: Dag) -> list[Family]:
 
 
 def estimate(
-    query: CodedQuery, dag: Dag, mechanisms: Mechanisms, seed: int, samples: int = SAMPLES
+    query: CodedQuery,
+    dag: Dag,
+    mechanisms: Mechanisms,
+    seed: int,
+    samples: int = SAMPLES,
+    roughly: bool = False,
 ) -> Estimate:
-    """By elimination, or from `samples` draws where elimination would not fit in memory."""
-    parts = [_estimate_term(term, dag, mechanisms, seed, samples) for term in query]
+    """By elimination, or from `samples` draws where elimination would not fit in memory.
+
+    A search asks `roughly`, which turns to sampling sooner and draws less.
+    """
+    most_cells = mechanisms.most_cells // 64 if roughly else mechanisms.most_cells
+    samples = -(-samples // 16) if roughly else samples
+    parts = [_estimate_term(term, dag, mechanisms, seed, samples, most_cells) for term in query]
     if len(parts) == 1:
         return parts[0]
     first, second = parts
@@ -58,9 +68,9 @@ def _families(term: CodedTerm, dag: Dag) -> list[Family]:
 
 
 def _estimate_term(
-    term: CodedTerm, dag: Dag, mechanisms: Mechanisms, seed: int, samples: int
+    term: CodedTerm, dag: Dag, mechanisms: Mechanisms, seed: int, samples: int, most_cells: int
 ) -> Estimate:
-    masses, draws = _eliminated_masses(term, _families(term, dag), mechanisms), 0
+    masses, draws = _eliminated_masses(term, _families(term, dag), mechanisms, most_cells), 0
     if masses is None:
         # The terms of a difference are drawn apart, so that their errors add as independent ones.
         masses, draws = _sampled_masses(term, dag, mechanisms, seed ^ (term.sign < 0), samples)
@@ -87,7 +97,7 @@ def _estimate_term(
 
 
 def _eliminated_masses(
-    term: CodedTerm, families: list[Family], mechanisms: Mechanisms
+    term: CodedTerm, families: list[Family], mechanisms: Mechanisms, most_cells: int
 ) -> np.ndarray | None:
     events = [(name, mask, True) for name, mask in term.given.items()]
     events += [(name, mask, False) for name, mask in term.also.items()]
@@ -96,7 +106,7 @@ def _eliminated_masses(
     key = (tuple(families), tuple(term.do.items()), term.outcome, described)
     if (masses := mechanisms.cache.get(key)) is not None:
         return masses
-    if any(mechanisms.cells(family) > mechanisms.most_cells for family in families):
+    if any(mechanisms.cells(family) > most_cells for family in families):
         return None
 
     mechanisms.prepare(families)

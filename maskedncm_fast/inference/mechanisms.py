@@ -21,6 +21,7 @@ class Mechanisms(ABC):
 
     # The largest conditional table worth listing in full. Past it, queries are sampled.
     most_cells = 2**22
+    row_cost = 1  # against a count table's. A sampled value takes this many times fewer draws.
     networks: tuple[Any, ...] = ()
 
     def __init__(self, sizes: Mapping[str, int], backend: ChosenBackend) -> None:

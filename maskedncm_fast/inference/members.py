@@ -9,7 +9,7 @@ from itertools import islice
 
 from .._core.errors import QueryError, suggestion
 from ..graphs.graph import Graph
-from ..graphs.pdag import Parents, Pdag
+from ..graphs.pdag import Arc, Parents, Pdag
 from .mechanisms import Dag
 from .query import Query
 
@@ -107,17 +107,31 @@ class DagClass:
         for oriented in self.pdag.orientations_at(self.numbers(query.targets)):
             yield self._member_of(oriented, query, scope)
 
-    def member_with(self, query: Query, parents: Mapping[str, tuple[str, ...]]) -> Member:
-        """The member that `members` would give for this valid choice of the targets' parents."""
+    def member_with(
+        self, query: Query, parents: Mapping[str, tuple[str, ...]], first: Arc | None = None
+    ) -> Member:
+        """The member that `members` would give for this valid choice of the targets' parents.
+
+        With `first`, that undirected edge is oriented so, and `parents` is kept where it can be.
+        """
         oriented = self.pdag.copy()
+        if first:
+            oriented.assume(*first)
         for target in self.numbers(query.targets):
-            own = parents[oriented.names[target]]
-            for other in list(oriented.neighbours[target]):
-                oriented.orient(
-                    *((other, target) if oriented.names[other] in own else (target, other))
-                )
-        oriented.close()
+            own = self.numbers(parents[oriented.names[target]])
+            for other in sorted(oriented.neighbours[target]):
+                if other in oriented.neighbours[target]:
+                    oriented.assume(*((other, target) if other in own else (target, other)))
         return self._member_of(oriented, query, self.scope(query))
+
+    def turns(self, query: Query, member: Member) -> list[Arc]:
+        """Each undirected edge at a target, pointing against its direction in `member`."""
+        return [
+            (target, other) if self.pdag.names[other] in parents else (other, target)
+            for name, parents in member.parent_sets
+            for target in [self.pdag.index[name]]
+            for other in sorted(self.pdag.neighbours[target])
+        ]
 
     def _member_of(self, oriented: Pdag, query: Query, scope: set[int]) -> Member:
         # Putting the outcomes early leaves them few ancestors to train and to eliminate.

@@ -47,7 +47,7 @@ def test_other_settings_find_them_too(options):
 
 def test_values_come_from_the_network_and_a_poor_fit_is_reported():
     kite = mf.simulate("kite")
-    config = mf.AttentionConfig(learning_rate=0, steps=1)
+    config = mf.AttentionConfig(learning_rate=0, most_steps=1)
     with pytest.warns(mf.MaskedNCMWarning, match="fits the data poorly"):
         found = mf.bound(kite.data, kite.graph, kite.truth.query, method="attention", config=config)
     assert ends(found) == pytest.approx((0.5, 0.5), abs=0.06)
