@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
     from ._core.errors import QueryError as QueryError
     from .api.bound import bound as bound
+    from .api.bound_many import bound_many as bound_many
     from .api.effect import effect as effect
     from .api.plots import plot as plot
     from .api.simulate import simulate as simulate

@@ -58,6 +58,14 @@ class Doubts(list[str]):
             warn(message)
 
 
+class QuietDoubts(Doubts):
+    """Doubts that are only kept, for someone else to raise."""
+
+    def add(self, message: str) -> None:
+        if message not in self:
+            self.append(message)
+
+
 def listing(items: Iterable[Any], most: int = 8) -> str:
     """`'a', 'b', 'c'`, cut short after `most` items."""
     everything = list(items)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .errors import InputError
@@ -41,7 +42,8 @@ def run_tasks(
             yield pending.popleft().result()
     finally:
         for future in pending:
-            future.cancel()
+            with suppress(RuntimeError):  # a Dask client that has closed already
+                future.cancel()
 
 
 class _Sealed:

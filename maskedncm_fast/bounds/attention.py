@@ -1,7 +1,9 @@
 """`method="attention"`: every value comes from a trained attention E-NCM."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
+from .._core.errors import InputError
 from ..inference.evaluation import needed_families
 from ..inference.mechanisms import Family
 from ..inference.members import Member
@@ -10,7 +12,7 @@ from .attention_mechanisms import AttentionMechanisms
 from .config import AttentionConfig
 from .exact import evaluate
 from .policy import search_by_policy
-from .study import Problem, Search, Solution, Study
+from .study import Batch, NetworkNeededError, Problem, Search, Solution, Study
 
 
 def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
@@ -21,8 +23,8 @@ def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution
         fit = AttentionFit(study.counts, problem.needed_variables, config, study.run)
         members, history = search_by_policy(problem, config, _Learner(problem, fit))
         mechanisms = AttentionMechanisms.after(fit, families_of(problem, members))
-    elif isinstance(study.network, AttentionMechanisms):
-        mechanisms = study.network
+    elif study.batch:
+        mechanisms = _shared_network(study, study.batch, config, search)
     else:
         mechanisms = train(study, families_of(problem, members), config)
     if doubt := mechanisms.doubt_about(families_of(problem, members)):
@@ -43,6 +45,23 @@ def families_of(problem: Problem, members: Iterable[Member]) -> set[Family]:
 
 def train(study: Study, families: set[Family], config: AttentionConfig) -> AttentionMechanisms:
     return AttentionMechanisms(study.counts, config, study.run).covering(sorted(families))
+
+
+def _shared_network(
+    study: Study, batch: Batch, config: AttentionConfig, search: Search
+) -> AttentionMechanisms:
+    """One network for the whole batch, so that no answer depends on which query came first."""
+    if batch.is_remote:
+        raise NetworkNeededError
+    if not isinstance(batch.network, AttentionMechanisms):
+        families: set[Family] = set()
+        for query in batch.queries:
+            with suppress(InputError):  # it is reported when that query's turn comes
+                problem = Problem(study, query)
+                members = problem.members(search, config.most_parent_sets)
+                families |= families_of(problem, members or ())
+        batch.network = train(study, families, config)
+    return batch.network
 
 
 class _Learner:

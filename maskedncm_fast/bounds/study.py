@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from .._core.backend import ChosenBackend
-from .._core.errors import Doubts, InputError
+from .._core.errors import Doubts, InputError, QuietDoubts
 from ..data.counts import Counts
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query
@@ -34,13 +34,26 @@ class Run:
 
 
 @dataclass(eq=False)
+class Batch:
+    """Queries that are asked together. They share a network, and keep their warnings quiet."""
+
+    queries: tuple[Query, ...]
+    is_remote: bool = False
+    network: Mechanisms | None = None  # trained when the first query needs it
+
+
+class NetworkNeededError(Exception):
+    """A worker met a query that needs its batch's network, which only the caller trains."""
+
+
+@dataclass(eq=False)
 class Study:
     """A class and its data: what all the queries about them share."""
 
     dag_class: DagClass
     counts: Counts
     run: Run
-    network: Mechanisms | None = None  # trained ahead, for many queries at once
+    batch: Batch | None = None
     doubts: Sequence[str] = ()  # about the table, and already raised
     experiments: tuple[DataSet, ...] = ()
 
@@ -68,7 +81,7 @@ class Problem:
         self.needed_variables = study.dag_class.needed_variables(query)
         study.counts.require(sorted(self.needed_variables))
         self.coded: CodedQuery = code_query(query, study.counts.states)
-        self.doubts = Doubts(study.doubts)
+        self.doubts = (QuietDoubts if study.batch else Doubts)(study.doubts)
         self._counted: dict[Member, Estimate] = {}
 
     def members(self, search: Search, most: int) -> list[Member] | None:

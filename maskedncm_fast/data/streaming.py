@@ -112,8 +112,22 @@ class TableStream:
                 codes = codes.astype(np.promote_types(codes.dtype, lasting.dtype), copy=False)
                 if (lasting != np.arange(len(lasting))).any():
                     codes[row] = lasting.take(codes[row])
-            states = {name: self._seen[name].labels for name in table.names}
-            yield Table(table.names, states, codes, table.weights, table.unusable)
+            yield Table(table.names, self.states(table.names), codes, table.weights, table.unusable)
+
+    def states(self, names: Collection[str]) -> dict[str, pd.Index]:
+        """The states seen so far, in the order of their codes."""
+        return {name: self._seen[name].labels for name in names}
+
+    def absorb(self, other: "TableStream") -> dict[str, np.ndarray]:
+        """Take in what a stream over other `parts` has seen. Returns its codes' numbers here."""
+        self._encoder.absorb(other._encoder)
+        return {
+            name: self._seen.setdefault(name, _SeenStates()).absorb(name, seen)
+            for name, seen in other._seen.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_encoder": self._encoder, "_seen": self._seen}  # all that `absorb` reads
 
     def finish(self) -> Ending:
         encoder = self._encoder
@@ -164,6 +178,11 @@ class _SeenStates:
             refuse_too_many(name, len(labels))
             self.labels = pd.Index(labels, dtype=object, tupleize_cols=False).infer_objects()
         return np.array(lasting, code_type(len(self.labels)))
+
+    def absorb(self, name: str, other: "_SeenStates") -> np.ndarray:
+        self.are_declared |= other.are_declared
+        self._ordered = other._ordered if self._ordered is None else self._ordered
+        return self.add(name, other.labels)
 
     def _code_for(self, label: Any, labels: list[Any], arriving: list[Any]) -> int:
         # A text file's 1 is a number in a chunk of numbers, and text in a chunk that has a word.

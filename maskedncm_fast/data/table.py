@@ -146,6 +146,21 @@ class TableEncoder:
         self.rows_read += len(frame)
         return Table(tuple(states), states, codes[: len(states)], weights, dict(self.unusable))
 
+    def absorb(self, other: "TableEncoder") -> None:
+        """Add the record of an encoder that had the same options and other rows."""
+        self.rows_read += other.rows_read
+        self.rows_dropped += other.rows_dropped
+        self.sample_size += other.sample_size
+        self._gaps.update(other._gaps)
+        for name, count in other.codes.counts.items():
+            self.codes.counts[name] = self.codes.counts.get(name, 0) + count
+        self.unusable = other.unusable | self.unusable
+        self.bins.notes |= other.bins.notes
+        for note in other.reading.notes:
+            self.reading.note(note)
+        for doubt in other.reading.doubts:
+            self.reading.doubts.add(doubt)
+
     def finish(self, states: Mapping[str, pd.Index]) -> None:
         """The checks that need every row to have been seen."""
         if not self.sample_size:

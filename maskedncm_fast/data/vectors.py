@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError, Doubts, InputError, suggestion
+from .._core.errors import DataError, InputError, QuietDoubts, suggestion
 from .contingency import group_rows
 from .counts import Counts, JointCounts
 from .encoding import code_type, refuse_too_many
@@ -122,18 +122,13 @@ def count_nodes(
 
 
 def _header(data: Any) -> list[str]:
-    reading = Reading(_Unspoken())
+    reading = Reading(QuietDoubts())
     with suppress(InputError):
         if file := as_table_file(data):
             next(file_chunks(file, None, None, reading), None)
         else:
             memory_chunk(data, (), None, reading)
     return reading.header
-
-
-class _Unspoken(Doubts):
-    def add(self, message: str) -> None:
-        """A look at the header must not repeat the doubts of the real read."""
 
 
 def joint_labels(node: str, rows: pd.DataFrame) -> pd.Index:

@@ -2,9 +2,11 @@ import argparse
 from typing import Any
 
 from ..._core.errors import InputError
+from ..executors import add_executor_option, executor_from
 from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
 from ..options import add_config_option, add_job_options, config_from, job_options
 from ..outputs import add_output_options, deliver, prepare_outputs
+from ..query_file import bound_query_file
 
 HELP = "Bound an intervention over an equivalence class."
 
@@ -12,7 +14,20 @@ HELP = "Bound an intervention over an equivalence class."
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", help="a table of discrete columns")
     parser.add_argument("--graph", required=True, metavar="FILE")
-    parser.add_argument("--query", required=True, metavar="TEXT", help="as in 'P(y=1 | do(x=0))'")
+    asked = parser.add_mutually_exclusive_group(required=True)
+    asked.add_argument("--query", metavar="TEXT", help="as in 'P(y=1 | do(x=0))'")
+    asked.add_argument(
+        "--queries",
+        metavar="FILE",
+        help="one query on each line, each answered by a line of JSON. With --out the lines go to "
+        "DIR/results.jsonl, and running the command again resumes it",
+    )
+    parser.add_argument(
+        "--errors",
+        choices=("return", "raise"),
+        default="return",
+        help="with --queries: record a bad query and carry on, or stop at it",
+    )
     parser.add_argument("--cpdag", action="store_true", help="use the graph's equivalence class")
     parser.add_argument(
         "--method", default="auto", help="auto, exact, attention, feedforward or sampled_dags"
@@ -34,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_config_option(parser)
     add_job_options(parser)
+    add_executor_option(parser)
     add_output_options(parser)
     add_graph_options(parser)
     add_table_options(parser, discrete=True)
@@ -42,21 +58,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ...api.bound import bound
 
+    if options.queries and options.save:
+        raise InputError("--save keeps one result. With --queries, use --out DIR instead.")
     prepare_outputs(options)
-    graph = graph_from(options)
-    result = bound(
-        data_from(options),
-        graph.cpdag() if options.cpdag else graph,
-        options.query,
-        method=options.method,
-        search=options.search,
-        config=config_from(options, lambda: _config_class(options.method)),
-        vectors={node: columns for node, *columns in options.vectors or ()},
-        experiments=options.experiments and [_experiment(*words) for words in options.experiments],
+    data, graph = data_from(options), graph_from(options)
+    graph = graph.cpdag() if options.cpdag else graph
+    with executor_from(options) as executor:
+        own = {**_bound_options(options), "executor": executor}
+        if options.queries:
+            bound_query_file(options, data, graph, own)
+        else:
+            deliver(bound(data, graph, options.query, **own), options)
+
+
+def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "method": options.method,
+        "search": options.search,
+        "config": config_from(options, lambda: _config_class(options.method)),
+        "vectors": {node: columns for node, *columns in options.vectors or ()},
+        "experiments": options.experiments and [_experiment(*e) for e in options.experiments],
         **table_options(options),
         **job_options(options),
-    )
-    deliver(result, options)
+    }
 
 
 def _experiment(file: str, *settings: str) -> tuple[dict[str, str], str]:

@@ -1,0 +1,76 @@
+"""The options of `bound`, settled once for any number of queries."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .._core.backend import choose_device
+from .._core.errors import Doubts, check_seed
+from .._core.tasks import check_executor
+from ..bounds.methods import Approach
+from ..bounds.result import Bounds
+from ..bounds.study import Problem, Run, Study
+from ..data.count_source import Source
+from ..data.counts import Counts
+from ..data.vectors import Vectors, count_nodes
+from ..inference.evaluation import SAMPLES
+from ..inference.members import DagClass
+from ..inference.query import Query
+from ..inference.query_text import as_query
+from .inputs import check_graph_is_named, graph_for, settled_names
+
+
+class BoundingJob:
+    """`options` has a value for each keyword of `bound`."""
+
+    def __init__(self, data: Any, graph: Any, options: Mapping[str, Any]) -> None:
+        self.data, self.options = data, options
+        self.approach = Approach.of(options["method"], options["search"], options["config"])
+        self.approach.check_experiments(options["experiments"])
+        check_executor(options["executor"])
+        device = choose_device(options["device"])
+        backend = self.approach.backend_on(options["backend"], device)
+        self.run = Run(backend, device, check_seed(options["seed"]), options["progress"])
+        names = settled_names(options["names"])
+        self.reading = {key: options[key] for key in ("weights", "missing", "na_values", "bins")}
+        self.reading["names"] = names
+        self.dag_class = DagClass(graph_for(data, graph, names, options["convention"]))
+
+    def checked(self, query: Any) -> Query:
+        asked = as_query(query)
+        check_graph_is_named(self.dag_class.graph, (*asked.observed, *asked.targets))
+        self.dag_class.check(asked)
+        return asked
+
+    def needed_variables(self, query: Query) -> set[str]:
+        return self.approach.needed_variables(self.dag_class, query)
+
+    def open_study(self, needed: Collection[str]) -> Study:
+        """Read the table and count it, once. Only the `needed` variables must be usable."""
+        doubts, nodes, run = Doubts(), self.dag_class.graph.nodes, self.run
+
+        def count(owned: Vectors) -> Counts:
+            columns = owned.columns(sorted(needed)), owned.columns(nodes)
+            bags = [
+                owned.columns(bag) for bag in self.dag_class.bags(self.approach.leaves_the_class)
+            ]
+            source = Source(self.data, *columns, bags, run.backend, self.reading)
+            return source.count(doubts, self.options["executor"], run.progress)
+
+        counts = count_nodes(self.data, nodes, self.options["vectors"], count)
+        study = Study(self.dag_class, counts, run, doubts=doubts)
+        if self.options["experiments"] is None:
+            return study
+        from ..bounds.experiments import with_experiments  # only now, as it imports torch
+
+        return with_experiments(study, self.options["experiments"], self.reading)
+
+
+def answer(study: Study, query: Query, approach: Approach) -> Bounds:
+    problem = Problem(study, query, getattr(approach.config, "samples", SAMPLES))
+    if study.dag_class.is_one_of_several_dags and not study.experiments:
+        problem.doubts.add(
+            "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
+            "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "
+            "over all of them."
+        )
+    return approach.bound(problem)

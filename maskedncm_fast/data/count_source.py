@@ -1,0 +1,122 @@
+"""Counts a table wherever it is: in memory, or streamed from files, here or on an executor."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._core.backend import ChosenBackend
+from .._core.errors import Doubts, QuietDoubts
+from .._core.progress import progress_bar
+from .._core.tasks import run_tasks
+from .counts import Counts, JointCounts, count_table, maximal_groups
+from .encoding import code_type
+from .frames import as_table_file
+from .streaming import TableStream, can_stream, table_files
+from .table import Table, load_table
+
+_MOST_BYTES_READ_WHOLE = 2**22  # on disk, where a packed table can be a fiftieth of its size
+_MOST_UNMERGED = 64
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table, the columns wanted from it, and the groups of them to count."""
+
+    data: Any
+    required: Sequence[str]
+    optional: Sequence[str]
+    groups: Sequence[Sequence[str]]
+    backend: ChosenBackend
+    reading: Mapping[str, Any]  # the keys of `TableOptions`
+
+    def count(self, doubts: Doubts, executor: Any = None, progress: bool | None = None) -> Counts:
+        """Large files are read once, in chunks. An executor shares out the files of a folder."""
+        file = as_table_file(self.data)
+        streams = can_stream(self.reading.get("weights"), self.reading.get("bins"))
+        files = table_files(file.path) if file and streams else []
+        if executor is not None and len(files) > 1:
+            stream, tally = self._stream(doubts, []), _Tally(self.groups)
+            with progress_bar("Counting", len(files), progress, "file") as bar:
+                for part, counts in run_tasks(executor, Source._count_file, files, self):
+                    recoding = stream.absorb(part)
+                    if counts:
+                        tally.add(_recoded(counts, recoding, stream.states(counts.states)))
+                    bar.update()
+        elif sum(path.stat().st_size for path in files) > _MOST_BYTES_READ_WHOLE:
+            stream = self._stream(doubts, None)
+            tally = self._tally(stream, progress)
+        else:
+            columns = self.required, self.optional
+            table = load_table(
+                self.data, *columns, backend=self.backend, doubts=doubts, **self.reading
+            )
+            return count_table(table, self.groups, self.backend)
+        ending = stream.finish()
+        recoding = {name: np.argsort(order) for name, order in ending.orders.items()}
+        tally.merge(ending.states)
+        counts = _recoded(tally.pieces[0], recoding, ending.states)
+        return replace(counts, unusable=ending.unusable, notes=ending.notes)
+
+    def _stream(self, doubts: Doubts, parts: list[Path] | None) -> TableStream:
+        columns = self.required, self.optional
+        return TableStream(
+            self.data, *columns, backend=self.backend, doubts=doubts, parts=parts, **self.reading
+        )
+
+    def _tally(self, chunks: Iterable[Table], progress: bool | None) -> "_Tally":
+        tally = _Tally(self.groups)
+        with progress_bar("Counting", None, progress, "row") as bar:
+            for table in chunks:
+                tally.add(count_table(table, self.groups, self.backend))
+                bar.update(table.rows)
+        return tally
+
+    def _count_file(self, path: Path) -> tuple[TableStream, Counts | None]:
+        stream = self._stream(QuietDoubts(), [path])
+        tally = self._tally(stream, False)
+        return stream, tally.merge(tally.pieces[-1].states) if tally.pieces else None
+
+
+class _Tally:
+    """Adds up the counts of chunks whose codes agree."""
+
+    def __init__(self, groups: Sequence[Sequence[str]]) -> None:
+        self.groups = groups
+        self.pieces: list[Counts] = []
+
+    def add(self, counts: Counts) -> None:
+        self.pieces.append(counts)
+        first, *later = (sum(len(bag.counts) for bag in piece.bags) for piece in self.pieces)
+        # Merging only once the later pieces outweigh the first keeps the whole work linear.
+        if sum(later) > first and (len(later) >= _MOST_UNMERGED or sum(later) > 2**19):
+            self.merge(counts.states)
+
+    def merge(self, states: Mapping[str, pd.Index]) -> Counts:
+        """Over the columns in `states` that every piece has."""
+        kept = {n: own for n, own in states.items() if all(n in p.states for p in self.pieces)}
+        bags = []
+        for names in maximal_groups([n for n in group if n in kept] for group in self.groups):
+            own = [piece.sparse(names) for piece in self.pieces]
+            lines = list(np.concatenate([joint.codes for joint in own], axis=1))
+            weights = np.concatenate([joint.counts for joint in own])
+            bags.append(JointCounts.tally(names, lines, [len(kept[n]) for n in names], weights))
+        self.pieces = [Counts(kept, tuple(bags))]
+        return self.pieces[0]
+
+
+def _recoded(
+    counts: Counts, recoding: Mapping[str, np.ndarray], states: Mapping[str, pd.Index]
+) -> Counts:
+    bags = []
+    for bag in counts.bags:
+        sizes = [len(states[name]) for name in bag.names]
+        kind = code_type(max(sizes))
+        lines = [
+            recoding[n].astype(kind)[line] for n, line in zip(bag.names, bag.codes, strict=True)
+        ]
+        bags.append(JointCounts.tally(bag.names, lines, sizes, bag.counts))
+    return Counts(states, tuple(bags))
