@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._core.errors import QueryError as QueryError
     from .api.bound import bound as bound
     from .api.bound_many import bound_many as bound_many
+    from .api.discover import discover as discover
     from .api.effect import effect as effect
     from .api.plots import plot as plot
     from .api.simulate import simulate as simulate
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from .data.table_file import TableFile as TableFile
     from .discovery.paper_config import PaperConfig as PaperConfig
     from .discovery.paper_result import PaperStructure as PaperStructure
+    from .discovery.result import Epoch as Epoch
+    from .discovery.result import Structure as Structure
+    from .discovery.structural.config import StructuralConfig as StructuralConfig
     from .discovery.thresholds import adaptive_threshold as adaptive_threshold
     from .discovery.thresholds import best_threshold as best_threshold
     from .effects.adjustment import NoAdjustmentSetError as NoAdjustmentSetError

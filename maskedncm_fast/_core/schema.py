@@ -56,6 +56,7 @@ TYPES = dict(
         _stored("structure", "discovery.result.Structure"),
         _stored("paper_structure", "discovery.paper_result.PaperStructure"),
         _stored("paper_config", "discovery.paper_config.PaperConfig"),
+        _stored("structural_config", "discovery.structural.config.StructuralConfig"),
         _stored("numeric_column", "data.numeric_survey.NumericColumn"),
         _stored("effect", "effects.result.Effect"),
         _stored("effect_config", "effects.config.EffectConfig"),

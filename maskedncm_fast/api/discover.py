@@ -1,36 +1,106 @@
 """Learn a graph with hidden confounders from a table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from .._core.backend import Backend, choose_device
-from .._core.errors import DataError, Doubts, InputError, check_seed, listing
+from .._core.config import Config
+from .._core.errors import DataError, Doubts, InputError, check_choice, check_seed, listing
 from .._native import resolve_backend
 from ..data.numeric import Missing, read_numeric
 from ..discovery.request import Request
-from ..discovery.result import Callback
+from ..discovery.result import Callback, Structure
+from ..discovery.structural.config import StructuralConfig
+from ..discovery.structural.job import discover_structural
 
 
-def _request(
+def discover(
     data: Any,
-    columns: Sequence[str] | None,
-    categorical: Collection[str],
-    missing: Missing,
-    na_values: Any,
-    callback: Callback | None,
-    backend: Backend,
-    device: Any,
-    seed: int,
-    progress: bool | None,
-) -> Request:
+    *,
+    method: str = "structural",
+    config: Config | str | None = None,
+    columns: Sequence[str] | None = None,
+    categorical: Collection[str] = (),
+    bow_free: bool = False,
+    required: Iterable[tuple[str, str]] = (),
+    forbidden: Iterable[tuple[str, str]] = (),
+    resamples: int = 0,
+    executor: Any = None,
+    missing: Missing = "error",
+    na_values: Any = None,
+    names: Sequence[str] | None = None,
+    weights: Any = None,
+    callback: Callback | None = None,
+    backend: Backend = "auto",
+    device: Any = "auto",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Structure:
+    """Learn an acyclic graph of direct causes (`->`) and hidden common causes (`<->`).
+
+    Args:
+        data: A table or a path, with continuous, binary or categorical columns in any units.
+        method: "structural", or "paper" for the VAE as published, whose graphs are at chance.
+        config: A `StructuralConfig` or `PaperConfig` to match, or the name of a preset.
+        columns: The columns to use. By default, all.
+        categorical: Columns whose numbers are labels. Text is taken as labels anyway.
+        bow_free: Never join a pair by both an arrow and a hidden cause.
+        required: (cause, effect) pairs that must be arrows.
+        forbidden: (cause, effect) pairs that must not be.
+        resamples: Run again on this many random halves of the rows, for each edge's `recurrence`.
+        executor: A `concurrent.futures` executor, or anything with its `submit`, for the resamples.
+        missing: "drop" leaves out incomplete rows, which are otherwise an error.
+        na_values: Further codes that mean missing, such as -9, for all columns or by column.
+        names: The names of the columns, for an array or a file without a header.
+        weights: How many times each row was seen, or the name of the column that says so.
+        callback: Called with an `Epoch` after each epoch of training.
+    """
+    settings = config_class(method).resolve(config)
     if callback is not None and not callable(callback):
         raise InputError(f"`callback` must be a function of one Epoch, not {callback!r}.")
-    chosen, where, seed = resolve_backend(backend), choose_device(device), check_seed(seed)
+    options: dict[str, Any] = {
+        "bow_free": bow_free,
+        "required": required,
+        "forbidden": forbidden,
+        "resamples": resamples,
+        "executor": executor,
+    }
+    given = [name for name, value in options.items() if hasattr(value, "shape") or value]
+    if method == "paper" and given:
+        raise InputError(f"method='paper' has no `{given[0]}`. Drop it, or use the default method.")
+    job: Callable[[Request, Any], Structure]
+    device, seed = choose_device(device), check_seed(seed)
+    if method == "paper":
+        from ..discovery.paper import discover_paper
+        from ..discovery.paper_training import vae_backend
+
+        chosen, job = vae_backend(backend, device), discover_paper
+    else:
+        chosen, job = resolve_backend(backend), partial(discover_structural, **options)
+
     doubts = Doubts()
     table = read_numeric(
-        data, doubts, columns=columns, categorical=categorical, missing=missing, na_values=na_values
+        data,
+        doubts,
+        columns=columns,
+        categorical=categorical,
+        missing=missing,
+        na_values=na_values,
+        names=names,
+        weights=weights,
     )
     if len(table.columns) < 2:
-        usable = listing(table.names) or "none"
+        usable = f"only {listing(table.names)}" if table.names else "none"
         raise DataError(f"A graph needs two usable columns, and the data has {usable}. Add more.")
-    return Request(table, chosen, where, seed, progress, callback, doubts)
+    return job(Request(table, chosen, device, seed, progress, callback, doubts), settings)
+
+
+def config_class(method: str) -> Any:
+    check_choice("method", method, ("structural", "paper"))
+    if method == "structural":
+        return StructuralConfig
+    # It needs torch, whose import takes longer than a whole structural run.
+    from ..discovery.paper_config import PaperConfig
+
+    return PaperConfig

@@ -24,11 +24,11 @@ from ..graphs.formats import read_network
 from ..graphs.graph import Graph
 from ..inference.query import Query
 from ..inference.query_text import as_query
-from ..simulation import networks
+from ..simulation import confounded, networks
 from ..simulation.discrete import Scenario, network_model, regional_model
-from ..simulation.result import Simulation
+from ..simulation.result import Simulation, Truth
 
-NAMES = ("barley", *networks.SMALL_GRAPHS)
+NAMES = ("barley", *networks.SMALL_GRAPHS, "fc", "er(4,6,4)", "er(12,50,10)")
 
 
 def simulate(
@@ -40,6 +40,8 @@ def simulate(
     dimensions: int = 1,
     min_gap: float = 0.1,
     tables: Literal["regional", "network"] = "regional",
+    variant: Literal["bump", "mix", "published"] = "bump",
+    bow_free: bool = False,
     backend: Backend = "auto",
     device: Any = "auto",
     seed: int = 0,
@@ -48,7 +50,8 @@ def simulate(
     """Rows, the graph that a method would be given, and the truth.
 
     Args:
-        name: "barley", "chain", "clique", "square" or "kite"; or any graph, or its path.
+        name: "barley", "chain", "clique", "square" or "kite"; or any graph, or its path. For
+            discovery, "fc", or "er(d,e,m)" with d variables, e arcs and m confounded pairs.
         query: What the truth bounds. The named graphs have the paper's query by default.
         states: Of each variable in the regional canonical model.
         dimensions: Makes each variable outside the query a vector, whose columns are Z[0], Z[1] and
@@ -56,6 +59,8 @@ def simulate(
         min_gap: Models are drawn until the query is supported, with true bounds this far apart.
         tables: "regional" draws a regional canonical model. "network" takes the states and tables
             of the BIF file that `name` is the path of.
+        variant: ER's mechanisms. "published" is the paper's Equation 18; the others are ours.
+        bow_free: Keeps ER's confounded pairs apart from its arcs.
         device: Checked, as in every job. Rows are always drawn on the CPU.
     """
     rows, seed = check_whole("rows", rows, 1), check_seed(seed)
@@ -71,6 +76,16 @@ def simulate(
     check_real("min_gap", min_gap, 0, 1)
     choose_device(device)
     chosen, doubts = resolve_backend(backend), Doubts()
+    if confounded.is_named(name):
+        if query is not None or (states, dimensions, tables) != (2, 1, "regional"):
+            raise InputError(
+                f"{name!r} is continuous, so `query`, `states`, `dimensions` and `tables` do not "
+                "apply. Leave them out."
+            )
+        data, true_graph = confounded.draw(name, rows, seed, variant, bow_free)
+        return Simulation(name, data, None, Truth(true_graph), seed, tuple(doubts))
+    if variant != "bump" or bow_free:
+        raise InputError("`variant` and `bow_free` are for 'er(d,e,m)'. Leave them out.")
     asked = None if query is None else as_query(query)
     if tables == "network":
         if not isinstance(name, str | os.PathLike) or name in NAMES:

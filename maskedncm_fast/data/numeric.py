@@ -13,8 +13,11 @@ import numpy as np
 import pandas as pd
 
 from .._core.errors import DataError, Doubts, InputError, check_choice, listing, suggestion
-from .frames import read_frame
+from .frames import as_table_file, read_frame
 from .numeric_survey import ColumnKind, ColumnSurvey, NumericColumn, find_copies
+from .preparation import MissingCodes, frequencies, weights_column
+from .streaming import can_stream, iter_frames, table_files
+from .table_file import Reading
 
 __all__ = ["ColumnKind", "Missing", "NumericColumn", "NumericTable", "encode_rows", "read_numeric"]
 
@@ -24,6 +27,8 @@ FrameSource = Callable[[], Iterable[pd.DataFrame]]
 
 SAMPLE_ROWS = 20_000
 _CHUNK_CELLS = 2**20
+_MOST_REPEATS = 10**9
+_STREAMED_BYTES = 2**24  # a smaller file is read once, and kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +77,39 @@ def read_numeric(
     categorical: Collection[str] = (),
     missing: Missing = "error",
     na_values: Any = None,
+    names: Any = None,
+    weights: Any = None,
 ) -> NumericTable:
     """Check and survey `columns` of `data`, or all of them.
 
     A constant, a copy, an identifier or free text is left out with a warning, unless it is
     `needed`, which makes that an error. Numbers in the `categorical` columns are taken as labels.
+    `weights` says how many times each row was seen, or names the column that does.
     """
     check_choice("missing", missing, ("error", "drop"))
-    frame = read_frame(data)
-    available = list(frame.columns)
-    source: FrameSource = partial(_slices, frame, na_values)
-
-    chosen = available if columns is None else _known("columns", columns, available)
-    needed = _known("needed", needed, available)
-    labelled = _known("categorical", categorical, available)
-    names = [name for name in available if name in chosen or name in needed]
-    return _survey(source, names, needed, labelled, missing, doubts)
+    needed, labelled = _names("needed", needed), _names("categorical", categorical)
+    counted = weights_column(weights)
+    wanted = needed if counted is None else [*needed, counted]
+    chosen = None if columns is None else [*_names("columns", columns), *wanted]
+    reading, codes = Reading(doubts), MissingCodes(na_values)
+    source: FrameSource
+    if can_stream(weights, None) and _is_large_file(data):
+        source = partial(_streamed, data, chosen, names, reading, codes)
+        available = list(next(iter(source())).columns)
+    else:
+        frame = read_frame(data, columns=chosen, names=names, reading=reading)
+        source, available = partial(_slices, frame, codes), list(frame.columns)
+    header = list(dict.fromkeys([*reading.header, *available]))
+    codes.check_columns(header)
+    for name in [*(chosen or wanted), *labelled]:
+        if name not in available and (name not in header or name not in labelled):
+            raise DataError(f"The data has no column {name!r}. {suggestion(name, header)}")
+    if weights is not None:
+        if counted is None:
+            weights = frequencies(weights, frame)
+        source = partial(_repeated, source, weights)
+        available = [name for name in available if name != counted]
+    return _survey(source, available, needed, labelled, missing, doubts)
 
 
 def encode_rows(
@@ -103,21 +125,46 @@ def encode_rows(
     return values.T
 
 
-def _known(option: str, names: Any, available: list[str]) -> list[str]:
+def _names(option: str, names: Any) -> list[str]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise InputError(f"`{option}` must be a list of column names, not {names!r}.")
-    listed = [str(name) for name in names]
-    for name in listed:
-        if name not in available:
-            raise DataError(f"The data has no column {name!r}. {suggestion(name, available)}")
-    return listed
+    return [str(name) for name in names]
 
 
-def _slices(frame: pd.DataFrame, na_values: Any) -> Iterator[pd.DataFrame]:
-    step = max(_CHUNK_CELLS // max(frame.shape[1], 1), 1024)
+def _is_large_file(data: Any) -> bool:
+    file = as_table_file(data)
+    paths = table_files(file.path) if file else []
+    return sum(path.stat().st_size for path in paths) > _STREAMED_BYTES
+
+
+def _streamed(
+    data: Any, columns: list[str] | None, names: Any, reading: Reading, codes: MissingCodes
+) -> Iterator[pd.DataFrame]:
+    for frame in iter_frames(data, columns, names=names, reading=reading):
+        yield from _slices(frame, codes) if len(frame) else [frame]
+
+
+def _slices(frame: pd.DataFrame, codes: MissingCodes) -> Iterator[pd.DataFrame]:
+    step = _chunk_rows(frame)
     for start in range(0, len(frame), step):
-        rows = frame.iloc[start : start + step]
-        yield rows if na_values is None else rows.mask(rows.isin(list(na_values)))
+        yield codes.masked(frame.iloc[start : start + step])
+
+
+def _repeated(source: FrameSource, weights: Any) -> Iterator[pd.DataFrame]:
+    seen = total = 0
+    for frame in source():
+        own = weights[seen : seen + len(frame)] if isinstance(weights, np.ndarray) else weights
+        ends = frequencies(own, frame, seen).cumsum()
+        count, step = int(ends[-1]), _chunk_rows(frame)
+        seen, total = seen + len(frame), total + count
+        if total > _MOST_REPEATS:
+            raise DataError(f"`weights` adds up to over {_MOST_REPEATS:,} rows. Use fewer.")
+        for start in range(0, count, step):
+            yield frame.iloc[ends.searchsorted(np.arange(start, min(start + step, count)), "right")]
+
+
+def _chunk_rows(frame: pd.DataFrame) -> int:
+    return max(_CHUNK_CELLS // max(frame.shape[1], 1), 1024)
 
 
 def _complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

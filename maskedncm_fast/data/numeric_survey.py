@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api import types
 
 from .._core.errors import DataError, Doubts, listing
+from .cells import state_key
 
 ColumnKind = Literal["continuous", "binary", "categorical"]
 
@@ -39,9 +40,14 @@ class NumericColumn:
             wanted = "a finite number"
         else:
             codes, labels = pd.factorize(values)
-            position = {level: float(index) for index, level in enumerate(self.levels)}
+            position = {
+                key: index
+                for index, level in enumerate(self.levels)
+                for key in (level, state_key(level))
+            }
+            found = [position.get(x, position.get(state_key(x), -1)) for x in labels]
             # A missing value has the code -1, which reads the last entry.
-            encoded = np.array([*(position.get(label, -1.0) for label in labels), -1.0])[codes]
+            encoded = np.array([*found, -1.0])[codes]
             usable = encoded >= 0
             wanted = f"one of {listing(self.levels)}"
         if not usable.all():
@@ -58,6 +64,7 @@ class ColumnSurvey:
     def __init__(self, name: str, labelled: bool) -> None:
         self.name, self._labelled, self._rows = name, labelled, 0
         self._counts: Counter[Any] | None = Counter()  # None once there are too many values
+        self._spellings: dict[Any, Any] = {}
         self._foreign: str | None = None  # the name of a type that is not a measurement
         self._words: list[Any] = []  # a few values that are not numbers
         self._numbers, self._whole, self._rising = 0, True, True
@@ -89,7 +96,9 @@ class ColumnSurvey:
         # The first rows settle a continuous column without hashing the rest.
         if len(pd.unique(values.array[: 4 * MOST_LEVELS])) <= MOST_LEVELS:
             counts = values.value_counts(sort=False)
-            self._counts.update(counts[counts > 0].to_dict())
+            for label, count in counts[counts > 0].items():
+                # A text file's 1 is a number in a chunk of numbers, and text beside a word.
+                self._counts[self._spellings.setdefault(state_key(label), label)] += count
             if len(self._counts) <= MOST_LEVELS:
                 return
         self._counts = None

@@ -6,15 +6,19 @@ Annealing".
 
 import itertools
 import math
+import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._core.errors import InputError, check_choice, check_whole
+from .._core.errors import InputError, check_choice
 from ..graphs.graph import Graph
 
 VARIANTS = ("bump", "mix", "published")
+_ER = re.compile(r"er[(_ -]*(\d{1,9})[,_ -]+(\d{1,9})[,_ -]+(\d{1,9})[ )]*", re.IGNORECASE)
+_MOST_NODES = 2000
 Pairs = list[tuple[int, int]]
 
 
@@ -29,6 +33,24 @@ _SHAPES: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
     np.abs,
     lambda x: np.logaddexp(0, 3 * x),
 )
+
+
+def is_named(name: Any) -> bool:
+    """Whether `name` means one of these data sets: "fc", or "er(4,6,4)" in any usual spelling."""
+    return isinstance(name, str) and (name.lower() in ("fc", "er") or bool(_ER.fullmatch(name)))
+
+
+def draw(
+    name: str, rows: int, seed: int, variant: str, bow_free: bool
+) -> tuple[pd.DataFrame, Graph]:
+    if sizes := _ER.fullmatch(name):
+        nodes, arcs, confounders = map(int, sizes.groups())
+        return erdos_renyi(nodes, arcs, confounders, rows, seed, variant=variant, bow_free=bow_free)
+    if name.lower() == "er":
+        raise InputError("ER needs its variables, arcs and confounded pairs. Write 'er(4,6,4)'.")
+    # Equation 13 is all bumps, as published.
+    check_choice("variant", variant, ("bump", "published"))
+    return fork_collider(rows, seed)
 
 
 def fork_collider(rows: int, seed: int) -> tuple[pd.DataFrame, Graph]:
@@ -62,7 +84,9 @@ def erdos_renyi(
     its unnamed f and g. It draws cycles, so its arcs are turned to follow the order.
     """
     check_choice("variant", variant, VARIANTS)
-    pairs = math.comb(check_whole("nodes", nodes, 2), 2)
+    if not 2 <= nodes <= _MOST_NODES:
+        raise InputError(f"ER takes 2 to {_MOST_NODES:,} variables, not {nodes:,}.")
+    pairs = math.comb(nodes, 2)
     needed = arcs + confounders if bow_free else max(arcs, confounders)
     if needed > pairs:
         raise InputError(

@@ -10,7 +10,9 @@ HELP = "Write a simulated data set, with its graph and its truth."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", help="barley, chain, clique, square, kite, or a graph file")
+    parser.add_argument(
+        "name", help="barley, chain, clique, square, kite, fc, 'er(d,e,m)', or a graph file"
+    )
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--query", metavar="TEXT", help="the query whose true bounds are wanted")
@@ -18,13 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dimensions", type=int, default=1, help="of variables outside the query")
     parser.add_argument("--min-gap", type=float, default=0.1, help="between the true bounds")
     parser.add_argument("--tables", default="regional", help="'network' takes a BIF file's own")
+    parser.add_argument("--variant", default="bump", help="of ER: bump, mix or published")
+    parser.add_argument("--bow-free", action="store_true", help="ER confounds no pair with an arc")
     add_job_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from ...api.simulate import simulate
 
-    names = ("rows", "query", "states", "dimensions", "min_gap", "tables")
+    names = ("rows", "query", "states", "dimensions", "min_gap", "tables", "variant", "bow_free")
     own = {name: getattr(options, name) for name in names}
     simulation = simulate(options.name, **own, **job_options(options))
     written = _write(simulation, options.out)

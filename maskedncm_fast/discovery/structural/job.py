@@ -1,0 +1,221 @@
+"""`discover(method="structural")`: from a checked table to a result in the user's own names."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._core.errors import DataError, check_whole, listing
+from ..._core.progress import ProgressBar, progress_bar
+from ..._core.tasks import check_executor, run_tasks
+from ...data.numeric import NumericColumn
+from ...graphs.graph import Graph
+from ..request import Request
+from ..result import Epoch, Structure, edge_table, labelled_weights
+from .basis import MOST_OUTPUTS
+from .config import StructuralConfig
+from .constraints import Constraints
+from .kernels import Kernels
+from .problem import Problem
+from .search import Found, Observer, find_graph
+from .training import TERMS, Model
+
+_LEAST_ROWS, _ROWS_AN_OUTPUT = 30, 3
+_ROWS_A_FEATURE, _LEAST_FUNCTIONS, _FEW_ROWS = 4, 3, 200
+
+
+def discover_structural(
+    request: Request,
+    config: StructuralConfig,
+    *,
+    bow_free: bool,
+    required: Any,
+    forbidden: Any,
+    resamples: int,
+    executor: Any,
+) -> Structure:
+    table = request.table
+    constraints = Constraints.from_pairs(table.names, required, forbidden, bow_free)
+    resamples = check_whole("resamples", resamples)
+    check_executor(executor)
+    labels = [len(column.levels) for column in table.columns]
+    config = _fitted_to_rows(request, config, labels, resamples > 0)
+    _doubt_extremes(request)
+    kernels = Kernels(request.backend, _device(request))
+
+    with progress_bar("reading", table.rows, request.progress, "row") as bar:
+        chunks = _counted(table.chunks(), bar)
+        problem = Problem.summarise(table.sample, chunks, labels, constraints, config, kernels)
+    found, history = _watched_run(request, problem)
+    graph = _named_graph(found, table.names, table.given_order)
+    _doubt_graph(request, graph, found)
+
+    either_way = found.arc_strengths + found.unoriented * found.arc_strengths.T
+    directed = labelled_weights(either_way, table.names, table.given_order)
+    bidirected = labelled_weights(found.link_strengths, table.names, table.given_order)
+    edges = edge_table(graph, directed, bidirected)
+    if resamples:
+        settings = (table.sample, labels, constraints, config, kernels, request.seed)
+        shares = _recurrence(settings, resamples, executor, request.progress)
+        at = table.names.index
+        ends = zip(edges["kind"], edges["source"], edges["target"], strict=True)
+        edges["recurrence"] = np.array([shares[kind][at(a), at(b)] for kind, a, b in ends])
+    return Structure(
+        graph=graph,
+        directed_weights=directed,
+        bidirected_weights=bidirected,
+        edges=edges,
+        history=history,
+        rows=table.rows,
+        dropped_rows=table.dropped_rows,
+        method="structural",
+        config=config,
+        backend=kernels.backend,
+        device=kernels.device,
+        warnings=tuple(request.doubts),
+    )
+
+
+def _fitted_to_rows(
+    request: Request, config: StructuralConfig, labels: list[int], halved: bool
+) -> StructuralConfig:
+    table = request.table
+    outputs = sum(min(max(count - 1, 1), MOST_OUTPUTS) for count in labels)
+    least = max(_LEAST_ROWS, _ROWS_AN_OUTPUT * outputs)
+    purpose = "resampling, which halves them," if halved else "the structural method"
+    table.require_rows(least * (1 + halved), purpose)
+    affordable = max(table.rows // (_ROWS_A_FEATURE * outputs), _LEAST_FUNCTIONS)
+    functions = min(config.basis_functions, affordable)
+    if table.rows < _FEW_ROWS or functions < config.basis_functions:
+        fewer = f", with {functions} basis functions each" * (functions < config.basis_functions)
+        request.doubts.add(
+            f"{table.rows:,} rows are few for the columns {listing(table.given_order)}. Only "
+            f"strong edges can be found{fewer}."
+        )
+    return dataclasses.replace(config, basis_functions=functions)
+
+
+def _doubt_extremes(request: Request) -> None:
+    table = request.table
+    for column in table.columns:
+        extreme = max(column.low, column.high, key=lambda value: abs(value - column.mean))
+        if (
+            not column.levels
+            and abs(extreme - column.mean) / column.scale > (table.rows / 2) ** 0.5
+        ):
+            request.doubts.add(
+                f"The single value {extreme:g} holds most of the variance of column "
+                f"{column.name!r}, which can hide its edges or invent some. Correct that row, name "
+                "the value in `na_values`, or take the column's logarithm."
+            )
+
+
+def _doubt_graph(request: Request, graph: Graph, found: Found) -> None:
+    if found.could_be_arcs:
+        names = request.table.names
+        arrows = listing(f"{names[a]} -> {names[b]}" for a, b in found.could_be_arcs)
+        request.doubts.add(
+            f"The arrows {arrows} would fit as well as the hidden causes drawn in their place. If "
+            "you know of one, give it in `required`."
+        )
+    arrows_and_lines = {frozenset(pair) for pair in (*graph.directed, *graph.undirected)}
+    at_bows = {n for pair in graph.bidirected if frozenset(pair) in arrows_and_lines for n in pair}
+    if skewed := [c.name for c in request.table.columns if c.name in at_bows and _is_skewed(c)]:
+        request.doubts.add(
+            f"The skewed columns {listing(skewed)} have both an arrow and a hidden cause between "
+            "them. Noise that multiplies, and does not add, looks the same and makes arrows "
+            "unreliable. Try their logarithms."
+        )
+    if graph.undirected:
+        edges = listing(f"{a} -- {b}" for a, b in graph.undirected)
+        request.doubts.add(
+            f"The data cannot orient {edges}: either direction, or a hidden common cause, may "
+            "explain them. If you know a direction, give it in `required` or `forbidden`."
+        )
+
+
+def _is_skewed(column: NumericColumn) -> bool:
+    is_positive = column.kind == "continuous" and column.low >= 0
+    return is_positive and column.high - column.mean > 5 * (column.mean - column.low)
+
+
+def _device(request: Request) -> str:
+    if request.backend == "native" and request.device != "cpu":
+        request.doubts.add(
+            f"The structural method's kernels ran on the CPU, not on {request.device}. Pass "
+            "backend='reference' to train in torch on that device."
+        )
+        return "cpu"
+    return request.device
+
+
+def _counted(chunks: Iterator[np.ndarray], bar: ProgressBar) -> Iterator[np.ndarray]:
+    rows = 0
+    for chunk in chunks:
+        yield chunk
+        rows += len(chunk)
+        bar.update(len(chunk))
+    if rows != bar.total:
+        raise DataError("The data changed while it was being read. Run again on a fixed copy.")
+
+
+def _watched_run(request: Request, problem: Problem) -> tuple[Found, pd.DataFrame]:
+    config, table = problem.config, request.table
+    batches: list[np.ndarray] = []
+    total = config.epochs + config.ordered_epochs
+    with progress_bar("discovering", total, request.progress, "epoch") as bar:
+
+        def trained(model: Model, losses: np.ndarray) -> None:
+            batches.append(losses)
+            bar.update(len(losses))
+            if request.callback is not None:
+                directed, bidirected = (
+                    labelled_weights(weights, table.names, table.given_order)
+                    for weights in (model.directed(), model.bidirected())
+                )
+                terms = dict(zip(TERMS, losses[0].tolist(), strict=True))
+                request.callback(Epoch(len(batches), terms, directed, bidirected))
+
+        observer = Observer(trained, lambda: bar.update(0), singly=request.callback is not None)
+        bar.miniters = 0  # so that a tick keeps the bar's clock going between epochs
+        found = find_graph(problem, np.random.default_rng(request.seed), observer)
+    history = pd.DataFrame(np.concatenate(batches), columns=list(TERMS))
+    history.insert(0, "epoch", np.arange(1, total + 1))
+    history["ordered"] = history["epoch"] > config.epochs
+    return found, history
+
+
+def _named_graph(found: Found, names: Sequence[str], given_order: Sequence[str]) -> Graph:
+    kinds = (found.arcs & ~found.unoriented, found.unoriented, found.links)
+    return Graph(given_order, *([(names[a], names[b]) for a, b in np.argwhere(m)] for m in kinds))
+
+
+def _recurrence(
+    settings: tuple[Any, ...], resamples: int, executor: Any, progress: bool | None
+) -> dict[str, np.ndarray]:
+    """For each kind of edge, the share of resamples that have it. Any arc counts as undirected."""
+    counts: Any = 0
+    with progress_bar("resampling", resamples, progress, "run") as bar:
+        for found in run_tasks(executor, _resampled, range(resamples), *settings):
+            kinds = [found.arcs & ~found.unoriented, found.arcs | found.arcs.T, found.links]
+            counts = counts + np.array(kinds, dtype=int)
+            bar.update()
+    return dict(zip(("directed", "undirected", "bidirected"), counts / resamples, strict=True))
+
+
+def _resampled(
+    sample: np.ndarray,
+    labels: list[int],
+    constraints: Constraints,
+    config: StructuralConfig,
+    kernels: Kernels,
+    seed: int,
+    number: int,
+) -> Found:
+    # Half the rows, without replacement: a bootstrap's repeated rows would look like dependence.
+    random = np.random.default_rng([seed, number + 1])
+    half = sample[np.sort(random.choice(len(sample), len(sample) // 2, replace=False))]
+    problem = Problem.summarise(half, [half], labels, constraints, config, kernels)
+    return find_graph(problem, random, Observer())

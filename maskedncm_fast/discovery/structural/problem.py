@@ -1,0 +1,128 @@
+"""What every stage of one run reads."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtri
+
+from .basis import Basis, Blocks, Indicators, Spline
+from .config import StructuralConfig
+from .constraints import Constraints
+from .dependence import RankScores
+from .kernels import Kernels
+
+# A numeric column with no more values than this cannot be a smooth curve plus independent noise.
+_FEW_VALUES = 12
+# With more rows than this, BIC would pay for every flaw in the splines with an edge.
+_MOST_ROWS_CREDITED = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Variables are numbers here. A matrix of `levels` is [child, parent]; see `Blocks.span`."""
+
+    blocks: Blocks  # of all the rows
+    features: np.ndarray  # [features, rows], of the sample
+    discrete: np.ndarray
+    constraints: Constraints
+    config: StructuralConfig
+    kernels: Kernels
+
+    @classmethod
+    def summarise(
+        cls,
+        sample: np.ndarray,
+        chunks: Iterable[np.ndarray],
+        label_counts: Sequence[int],
+        constraints: Constraints,
+        config: StructuralConfig,
+        kernels: Kernels,
+    ) -> "Problem":
+        """`label_counts` holds 0 for each continuous variable."""
+        functions = config.basis_functions
+        terms = [
+            Indicators.fit(values, labels) if labels else Spline.fit(values, functions)
+            for labels, values in zip(label_counts, sample.T, strict=True)
+        ]
+        basis = Basis.fit(terms, chunks)
+        distinct = [len(np.unique(values)) for values in sample.T]
+        discrete = (np.array(label_counts) > 0) | (np.array(distinct) <= _FEW_VALUES)
+        return cls(basis.blocks, basis(sample), discrete, constraints, config, kernels)
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def sampled_rows(self) -> int:
+        return int(self.features.shape[1])
+
+    @cached_property
+    def rank_scores(self) -> RankScores:
+        return RankScores(self.sampled_rows)
+
+    @cached_property
+    def penalty(self) -> float:
+        """BIC's price of one coefficient, per row."""
+        rows = min(self.blocks.rows, _MOST_ROWS_CREDITED)
+        return math.log(rows) / (2 * rows)
+
+    def by_chance(self, freedom: np.ndarray | int, tests: float | None = None) -> np.ndarray:
+        """The chi-squared value that holds the false-edge rate over `tests`, or over all pairs."""
+        tests = math.comb(len(self), 2) if tests is None else tests
+        return np.asarray(chdtri(freedom, self.config.false_edge_rate / tests))
+
+    @cached_property
+    def arc_prices(self) -> np.ndarray:
+        """[level, child, parent]: the gain that an arc must bring."""
+        blocks = self.blocks
+        freedom = (
+            np.array([blocks.outputs, np.diff(blocks.first)])[:, None] * blocks.outputs[:, None]
+        )
+        distinct, where = np.unique(freedom, return_inverse=True)
+        chance = self.by_chance(distinct)[where].reshape(freedom.shape) / (2 * blocks.rows)
+        prices = np.maximum(freedom * self.penalty, chance) + self.config.least_gain
+        return np.concatenate([np.zeros_like(prices[:1]), prices])
+
+    @cached_property
+    def lowest(self) -> np.ndarray:
+        return np.ascontiguousarray(self.constraints.required.T, dtype=np.int8)
+
+    @cached_property
+    def highest(self) -> np.ndarray:
+        """The most that the order search may use of each parent.
+
+        Curves explain a discrete variable by its own effects better than it explains them, which
+        would put it last. So it gets a parent's curves only where they clearly outdo the line.
+        """
+        blocks = self.blocks
+        highest = np.where(self.constraints.allowed.T, 2, 0).astype(np.int8, order="C")
+        for child in np.flatnonzero(self.discrete):
+            shares = (blocks.gram[blocks.span(child, 1)] ** 2).sum(axis=0)
+            curved = np.bincount(blocks.owner, shares * blocks.is_curved)
+            mostly_linear = curved < np.bincount(blocks.owner, shares * ~blocks.is_curved)
+            highest[child] = np.minimum(highest[child], 2 - mostly_linear)
+        return highest
+
+    def select_parents(self, child: int, candidates: np.ndarray) -> tuple[np.ndarray, float]:
+        """The levels that stepwise BIC gives the `candidates`, a boolean mask, and their score."""
+        lowest, highest = self.lowest[child], self.highest[child] * candidates
+        levels = lowest.copy()
+        arguments = (*self.search_arguments, int(child), lowest, highest, levels)
+        return levels, self.kernels("select_parents", *arguments)
+
+    @property
+    def search_arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        return self.blocks.gram, self.blocks.first, self.blocks.outputs, self.penalty
+
+    def residual(self, child: int, levels: np.ndarray) -> np.ndarray:
+        """What least squares leaves of a one-output variable, on the sample."""
+        used, target, gram = (
+            self.blocks.features(levels),
+            self.blocks.first[child],
+            self.blocks.gram,
+        )
+        weights = np.linalg.solve(gram[np.ix_(used, used)], gram[used, target])
+        return np.asarray(self.features[target] - weights @ self.features[used])

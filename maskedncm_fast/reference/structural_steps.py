@@ -1,0 +1,103 @@
+"""The loss of the structural form of G-ADMG-CL, and Adam steps on it."""
+
+import torch
+from torch import Tensor
+
+from .acyclicity import acyclicity
+
+_NOISE_FLOOR, _SMOOTHING, _TINY = 0.02, 1e-6, 1e-12
+_MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.99, 1e-8
+
+
+def structural_steps(
+    gram: Tensor,
+    first: Tensor,
+    outputs: Tensor,
+    allowed: Tensor,
+    sparsity: Tensor,
+    prices: Tensor,
+    schedule: Tensor,
+    done: int,
+    state: Tensor,
+    history: Tensor,
+) -> None:
+    """Advance `state` and fill `history`. csrc/cpu/structural_steps.cpp describes the arguments."""
+    with torch.inference_mode(False), torch.enable_grad():
+        loss = StructuralLoss(gram, first, outputs, allowed, sparsity, prices.tolist())
+        value, mean, square = state.clone()
+        for part in (value, mean, square):
+            part[: len(gram)] *= loss.mask
+        for step, (rate, beta, causal) in enumerate(schedule.tolist()):
+            parameters = value.clone().requires_grad_()
+            terms = loss(parameters, beta, causal)
+            (gradient,) = torch.autograd.grad(terms.sum(), parameters)
+            history[step, 0], history[step, 1:] = terms.detach().sum(), terms.detach()
+            number = done + step + 1
+            mean.lerp_(gradient, 1 - _MOMENTUM)
+            square.lerp_(gradient.square(), 1 - _MEMORY)
+            size = (square / (1 - _MEMORY**number)).sqrt() + _EPSILON
+            value.addcdiv_(mean, size, value=-rate / (1 - _MOMENTUM**number))
+        state.copy_(torch.stack([value, mean, square]))
+
+
+class StructuralLoss:
+    """x_j = sum_i features(x_i) W_ij + sum_i L_ji z_{i,j} + sqrt(psi_j) z_j, with all z normal.
+
+    The best Gaussian posterior over z has a closed form, so the ELBO needs only the Gram matrix.
+    """
+
+    def __init__(
+        self,
+        gram: Tensor,
+        first: Tensor,
+        outputs: Tensor,
+        allowed: Tensor,
+        sparsity: Tensor,
+        prices: list[float],
+    ) -> None:
+        self.gram, self.sparsity, self.prices = gram, sparsity, prices
+        self.allowed = allowed.to(gram.dtype)
+        variables = torch.eye(len(outputs), dtype=gram.dtype, device=gram.device)
+        # One-hot rows: the variable that each feature, and each output, belongs to.
+        self.of_feature = variables.repeat_interleave(first.diff(), dim=0)
+        self.of_output = variables.repeat_interleave(outputs, dim=0)
+        leading = [
+            start + k
+            for start, count in zip(first.tolist(), outputs.tolist(), strict=False)
+            for k in range(count)
+        ]
+        self.selector = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)[:, leading]
+        self.mask = self.of_feature @ self.allowed @ self.of_output.T
+        self.other_variables, self.other_outputs = 1 - variables, 1 - self.selector[leading]
+
+    def __call__(self, parameters: Tensor, beta: float, causal: float) -> Tensor:
+        """The negative ELBO, and the prices of edges, cycles, bows, opposite arcs and entropy."""
+        weights = parameters[: len(self.gram)] * self.mask
+        loadings = parameters[len(self.gram) : -1] * self.other_outputs
+        psi = _NOISE_FLOOR + parameters[-1].exp()
+
+        residual, shared = self.selector - weights, loadings * loadings.T
+        scatter = residual.T @ self.gram @ residual
+        noise = shared + torch.diag(loadings.square().sum(1) + beta * psi)
+        deviance = torch.linalg.solve_ex(noise, scatter).result.trace() + noise.logdet()
+        elbo = beta / 2 * deviance + (1 - beta) / 2 * psi.log().sum()
+
+        squares = self.of_feature.T @ weights.square() @ self.of_output
+        arcs = (squares + _SMOOTHING).sqrt() * self.allowed
+        hidden = self.of_output.T @ shared.abs() @ self.of_output * self.other_variables
+        confounding, cycle, bow, asymmetry, entropy = self.prices
+        sparsity = (self.sparsity * arcs).sum() + confounding / 2 * hidden.sum()
+        if not causal:
+            return torch.cat([torch.stack([elbo, sparsity]), elbo.new_zeros(4)])
+        structure = [
+            cycle * acyclicity(arcs.square()) if cycle else elbo.new_zeros(()),
+            bow * (arcs * hidden).sum(),
+            asymmetry * (arcs * arcs.T).sum(),
+            entropy * (_entropy(arcs) + _entropy(hidden)),
+        ]
+        return torch.cat([torch.stack([elbo, sparsity]), causal * torch.stack(structure)])
+
+
+def _entropy(strengths: Tensor) -> Tensor:
+    shares = strengths / (strengths.sum() + _TINY)
+    return -(shares * (shares + _TINY).log()).sum()
