@@ -57,7 +57,8 @@ def _search(x: np.ndarray, smooth: np.ndarray, target: np.ndarray) -> list[list[
     sizes[inputs[:, None] >= inputs] = np.inf
     beyond_chance = 2 * np.log(np.isfinite(sizes).sum() + 1) + 6
 
-    span, found = _orthonormal(smooth), []
+    span = _orthonormal(smooth)
+    found: list[list[Condition]] = []
     residual = target - span @ (span.T @ target)
     while len(found) < _MOST_ROUNDS and grid and residual.std() > 1e-6:
         gains = np.square((steps.T * residual.astype(np.float32)) @ steps) / sizes
