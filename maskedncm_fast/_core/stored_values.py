@@ -113,9 +113,9 @@ def _parts_of(value: Any) -> tuple[str, list[Any]]:
         return "categorical", [value.codes, value.categories, value.ordered]
     if isinstance(value, pd.api.extensions.ExtensionArray):
         return "column", [value.tolist(), str(value.dtype)]
-    if isinstance(value, getattr(sys.modules.get("networkx"), "DiGraph", ())):
+    if _is_a(value, "networkx", "DiGraph"):
         return "digraph", [list(value.nodes(data=True)), list(value.edges(data=True))]
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if _is_a(value, "torch", "Tensor"):
         dtype = str(value.dtype).removeprefix("torch.")
         tensor = value.detach().cpu()
         return "tensor", [(tensor.float() if dtype == "bfloat16" else tensor).numpy(), dtype]
@@ -124,6 +124,11 @@ def _parts_of(value: Any) -> tuple[str, list[Any]]:
         "that are text, numbers, dates or intervals. For a model class of your own, save its "
         "state_dict()."
     )
+
+
+def _is_a(value: Any, library: str, kind: str) -> bool:
+    """isinstance, without importing a library that nothing has used."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
 def _column(values: pd.Series | pd.Index) -> Any:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ _COMPILED = {
     mark: re.compile(pattern.replace(r"\d", "[0-9]")) for mark, pattern in _NUMBERS.items()
 }
 
-Values = np.ndarray | pd.Categorical
+Values: TypeAlias = np.ndarray | pd.Categorical
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def state_key(label: Any) -> Any:
 
 def label_text(value: Any) -> str:
     """A number as it would stand among words."""
-    is_whole = isinstance(value, float | np.floating) and abs(value) < 2**53 and value % 1 == 0
+    is_whole = isinstance(value, float) and abs(value) < 2**53 and value % 1 == 0
     return str(int(value) if is_whole else value)
 
 

@@ -53,7 +53,7 @@ def encode_with_missing_state(
             "the blanks would be called. Add it to `na_values` to join them, or rename it."
         )
     refuse_too_many(name, len(labels) + 1)
-    filled = np.full(len(column), len(labels), code_type(len(labels) + 1))
+    filled: np.ndarray = np.full(len(column), len(labels), code_type(len(labels) + 1))
     filled[present] = codes
     return pd.Index([*labels, MISSING_STATE], dtype=object), filled
 
@@ -74,7 +74,7 @@ def _encode_small_numbers(column: pd.Series, slot: np.ndarray) -> pd.Index | Non
         return None
     if dtype.char not in "?bBhHiIlqfd":
         return None
-    values = np.require(column.to_numpy(), requirements="CA")
+    values = np.require(column.to_numpy(), requirements=["C", "A"])
     found = np.empty(256, np.int64)
     numbers = values.view(np.uint8) if values.dtype == bool else values
     count = int(_native.call("encode_small_numbers", numbers, slot, found))

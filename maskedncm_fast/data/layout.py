@@ -81,6 +81,7 @@ def find_layout(
         place = _named_row(rows, filled, wanted)
         is_header = place is not None
         place = _first_full_row(rows, filled, width, used) if place is None else place
+        is_header = is_header or (names is None and _is_numbered_as(rows[place], wanted))
         is_header = is_header or _is_header(rows[place], _below(rows, place, width), names)
     elif file.header <= len(rows):
         place, is_header = (file.header - 1, True) if file.header else (filled[0], False)
@@ -121,6 +122,14 @@ def _named_row(rows: Rows, filled: list[int], wanted: Collection[str] | None) ->
     }
     best = max(found, key=found.__getitem__)
     return best if found[best] >= min(len(keys), 2) else None
+
+
+def _is_numbered_as(row: list[str], wanted: Collection[str] | None) -> bool:
+    """Whether a row holds each wanted name once, where those are numbers, in any order."""
+    cells = list(filter(None, row))
+    return (
+        len(set(cells)) == len(cells) and len(wanted or ()) > 1 and set(wanted or ()) <= set(cells)
+    )
 
 
 def _first_full_row(rows: Rows, filled: list[int], width: int, used: list[int]) -> int:

@@ -28,7 +28,9 @@ def match_columns(
         raise DataError(f"The table has {len(header):,} columns; the limit is {limits.COLUMNS:,}.")
     reading.header = [name for name in header if name]
     asked = set(reading.header if wanted is None else wanted)
-    exact, loose, seekers = defaultdict(list), defaultdict(list), defaultdict(list)
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
+    seekers = defaultdict(list)
     for position, name in enumerate(header):
         (exact[name] if name in asked else loose[name_key(name)]).append(position)
     for name in asked - exact.keys():

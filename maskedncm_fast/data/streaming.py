@@ -167,7 +167,8 @@ class _SeenStates:
         """The lasting code of each of a chunk's states."""
         if isinstance(states, pd.CategoricalIndex) and self._ordered is None:
             self._ordered = states.dtype
-        arriving, labels, lasting = states.tolist(), [], []
+        labels: list[Any] = []  # filled only when a new one comes
+        arriving, lasting = states.tolist(), []
         for label in arriving:
             exact = (isinstance(label, str), label)
             if exact not in self._codes:

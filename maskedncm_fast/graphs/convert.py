@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
 from .._core.errors import GraphError
 from .draft import Draft, Names
-from .formats import read_draft, read_graph
+from .formats import grid, read_draft, read_graph
 from .formats.recognise import dict_draft, parse_text
 from .graph import Graph
 from .matrix import matrix_draft
@@ -50,13 +52,19 @@ def as_draft(
         return draft.renamed(names)
     if isinstance(getattr(graph, "graph", None), Graph):
         return Draft.of(graph.graph).renamed(names)
-    if isinstance(graph, Mapping):
-        return dict_draft(graph).renamed(names)
     if _is_list_of_arcs(graph):
         draft = Draft()
         for a, b in graph:
-            draft.add_edge(a, b)
+            draft.add_edge(str(a), str(b))
         return draft.merge_opposite_arcs().renamed(names)
+    if isinstance(graph, Mapping):
+        return dict_draft(graph).renamed(names)
+    if isinstance(graph, pd.DataFrame) and any(dtype.kind == "O" for dtype in graph.dtypes):
+        # An edge list, or a matrix with its names in a column: both read as their files do.
+        has_names = not isinstance(graph.index, pd.RangeIndex)
+        return grid.parse(
+            graph.to_csv(index=has_names, lineterminator="\n"), names, convention, threshold
+        )
     if hasattr(graph, "shape") or isinstance(graph, list | tuple):
         return matrix_draft(graph, names, convention, threshold)
     raise GraphError(
@@ -72,7 +80,9 @@ def _is_file(graph: Any) -> bool:
 
 
 def _is_list_of_arcs(graph: Any) -> bool:
-    return isinstance(graph, list | tuple) and all(
-        isinstance(arc, list | tuple) and len(arc) == 2 and all(isinstance(n, str) for n in arc)
-        for arc in graph
-    )
+    if not isinstance(graph, list | tuple | set) and type(graph).__name__ != "OutEdgeView":
+        return False
+    if not all(isinstance(arc, list | tuple) and len(arc) == 2 for arc in graph):
+        return False
+    could_be_matrix = isinstance(graph, list | tuple) and len(graph) == 2
+    return not could_be_matrix or any(isinstance(end, str) for arc in graph for end in arc)

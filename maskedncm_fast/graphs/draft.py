@@ -115,7 +115,10 @@ class Draft:
         new = {node: changes.get(node, node) for node in self.nodes}
         check_distinct(new.values())
         edges = (self.directed, self.undirected, self.bidirected)
-        result = Draft({}, *({(new[a], new[b]): None for a, b in kind} for kind in edges))
+        directed, undirected, bidirected = (
+            {(new[a], new[b]): None for a, b in kind} for kind in edges
+        )
+        result = Draft({}, directed, undirected, bidirected)
         for old, name in new.items():
             result.add_node(name, old in self.latent)
         return result

@@ -52,7 +52,7 @@ def matrix_draft(
     if convention is None:
         raise GraphError(_readings(values, nodes))
     check_choice("convention", convention, CONVENTIONS)
-    check_edge_count(np.count_nonzero(values) // 2)
+    check_edge_count(int(np.count_nonzero(values)) // 2)
 
     if convention == "causal_learn":
         return _from_endpoints(values, draft)

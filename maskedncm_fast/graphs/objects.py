@@ -16,7 +16,7 @@ _EDGE_KINDS = {"bidirected": (HEAD, HEAD), "undirected": (TAIL, TAIL)}
 def object_draft(source: Any) -> Draft | None:
     """What a graph object of another library holds, or None when it is not one."""
     libraries = {kind.__module__.partition(".")[0].lower() for kind in type(source).__mro__}
-    if "networkx" in libraries:
+    if "networkx" in libraries and hasattr(source, "is_directed"):
         return networkx_draft(source)
     if "causallearn" in libraries:
         return _causal_learn_draft(getattr(source, "G", source))

@@ -175,6 +175,10 @@ def test_options_settle_each_doubt(tmp_path):
     assert read(tmp_path, "a,b\n1,1\n0,0\n", names=["b", "a"]) == {"a": [1, 0], "b": [1, 0]}
 
 
+def test_names_may_be_numbers(tmp_path):
+    assert read(tmp_path, "2,0,1\n1,1,0\n", ["0", "1", "2"]) == {"0": [1], "1": [0], "2": [1]}
+
+
 def test_total_may_be_a_state(tmp_path):
     assert len(read(tmp_path, "hip,fell\nPartial,0\nPartial,1\nTotal,1\n")["hip"]) == 3
 

@@ -19,6 +19,10 @@ def test_networkx():
     assert mf.as_graph(CLASS.to_networkx()) == CLASS
     assert mf.as_graph(nx.path_graph(3), names=["x", "y", "z"]) == mf.as_graph("x -- y -- z")
     assert mf.as_graph([("a", "b"), ("c", "b")]) == mf.as_graph("a -> b <- c")
+    digraph = CLASS.to_networkx()
+    digraph.remove_node("alone")
+    for arcs in digraph.edges, nx.to_pandas_edgelist(digraph)[::-1]:
+        assert mf.as_graph(arcs) == mf.as_graph(digraph)
     with pytest.raises(GraphError, match="More than one node"):
         mf.as_graph(nx.DiGraph([(1, "1")]))
 

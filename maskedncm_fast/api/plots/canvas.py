@@ -16,7 +16,7 @@ class NoMatplotlibError(InputError, ImportError):
     """The `plot` extra is not installed."""
 
 
-def new_figure(width: float, height: float, *, layout: str | None = "constrained") -> Any:
+def new_figure(width: float, height: float, *, layout: Any = "constrained") -> Any:
     """A figure of this size in inches, which pyplot does not know about or keep."""
     try:
         from .figure import Picture

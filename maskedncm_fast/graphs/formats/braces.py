@@ -39,7 +39,7 @@ class _Token:
 
 
 def parse_braces(text: str, *, keywords: bool) -> Drawing:
-    """`keywords` gives node, edge, graph and subgraph the meaning that they have in DOT."""
+    """`keywords` gives node, edge and subgraph their meaning in DOT. Both reserve graph."""
     return _Parser(text, keywords).drawing()
 
 
@@ -175,7 +175,8 @@ class _Parser:
         return "".join(parts)
 
     def is_keyword(self, *words: str) -> bool:
-        return self.keywords and self.next.kind == "word" and self.next.text.lower() in words
+        word = self.next.text.lower() if self.keywords else self.next.text
+        return self.next.kind == "word" and word in words and (self.keywords or word == "graph")
 
     def take(self) -> _Token:
         taken, self.next = self.next, next(self.tokens, self.next)
