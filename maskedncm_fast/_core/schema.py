@@ -39,7 +39,6 @@ TYPES = dict(
             "causal_model", "inference.causal_model.CausalModel", mechanisms="whole_mechanisms"
         ),
         _stored("count_mechanisms", "inference.mechanisms.CountMechanisms", computes=True),
-        _stored("table_mechanisms", "inference.mechanisms.TableMechanisms", computes=True),
         _stored("attention_mechanisms", "bounds.attention_mechanisms.AttentionMechanisms"),
         _stored("trained_network", "bounds.attention_mechanisms.TrainedNetwork"),
         _stored("feedforward_mechanisms", "bounds.feedforward_mechanisms.FeedForwardMechanisms"),

@@ -26,7 +26,7 @@ def object_draft(source: Any) -> Draft | None:
         # A CausalModel holds a CausalGraph, which holds a DiGraph, as a gcm model does.
         inner = getattr(source, "_graph", None)
         return object_draft(getattr(source, "graph", None) if inner is None else inner)
-    if isinstance(source, Mapping) and "G" in source:  # what causal-learn's GES returns
+    if isinstance(source, dict) and "G" in source:  # what causal-learn's GES returns
         return object_draft(source["G"])
     if isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], list):  # its FCI
         return object_draft(source[0])
