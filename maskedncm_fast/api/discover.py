@@ -1,6 +1,7 @@
 """Learn a graph with hidden confounders from a table."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -93,7 +94,10 @@ def discover(
     if len(table.columns) < 2:
         usable = f"only {listing(table.names)}" if table.names else "none"
         raise DataError(f"A graph needs two usable columns, and the data has {usable}. Add more.")
-    return job(Request(table, chosen, device, seed, progress, callback, doubts), settings)
+    return replace(
+        job(Request(table, chosen, device, seed, progress, callback, doubts), settings),
+        notes=table.notes,
+    )
 
 
 def config_class(method: str) -> Any:

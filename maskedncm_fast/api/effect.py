@@ -1,12 +1,14 @@
 """Estimate the effect of a binary treatment from a table."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._core.backend import Backend, choose_device
 from .._core.errors import Doubts, InputError, check_choice, check_real, check_seed, listing
 from ..data.frames import read_frame
 from ..data.numeric import Missing, read_numeric
+from ..data.preparation import weights_column
 from ..data.table_file import Reading
 from ..discovery.paper_config import PaperConfig
 from ..effects.adjustment import adjustment_set
@@ -15,7 +17,8 @@ from ..effects.estimate import backend_for, estimate_effect
 from ..effects.post_treatment import check_post_treatment
 from ..effects.result import Effect
 from ..effects.study import Study
-from ..graphs.convert import as_graph
+from ..graphs.draft import Names
+from .inputs import check_graph_is_named, graph_for, settled_names
 
 
 def effect(
@@ -30,7 +33,9 @@ def effect(
     categorical: Collection[str] = (),
     missing: Missing = "error",
     na_values: Any = None,
-    names: Sequence[str] | None = None,
+    weights: Any = None,
+    names: Names = None,
+    convention: str | None = None,
     method: str = "doubly_robust",
     config: EffectConfig | PaperConfig | str | None = None,
     backend: Backend = "auto",
@@ -53,7 +58,10 @@ def effect(
         categorical: Columns whose numbers are labels.
         missing: "drop" uses only the rows that are complete in the columns read.
         na_values: Further codes that mean missing, such as -9, for all columns or by column.
-        names: The names of the columns, for an array or a file without a header.
+        weights: The column, or an array, that says how many times each row was seen. A row then
+            stands that many times in `row_effects` and `propensity`.
+        names: In column order, for a table that has none or a graph that is only numbered.
+        convention: Which way the edges point, if `graph` is an adjacency matrix.
         method: "doubly_robust", or "paper" for the VAE of G-ADMG-CL+P.
         config: An `EffectConfig` or, for "paper", a `PaperConfig`; or the name of a preset.
     """
@@ -67,35 +75,41 @@ def effect(
 
     treatment, outcome, doubts = str(treatment), str(outcome), Doubts()
     covariates = _checked_roles(treatment, outcome, covariates)
-    needed = [treatment, outcome]
+    needed, names, reading = [treatment, outcome], settled_names(names), Reading(doubts)
     if graph is not None:
-        graph = as_graph(graph)
+        graph = graph_for(data, graph, names, convention)
+        check_graph_is_named(graph, needed)
         if covariates is None:
             # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
             wanted = [*graph.nodes, *needed, *map(str, categorical)]
-            data = read_frame(data, columns=wanted, names=names, reading=Reading(doubts))
+            wanted += filter(None, [weights_column(weights)])
+            data = read_frame(data, columns=wanted, names=names, reading=reading)
             names = None
         available = list(data.columns) if covariates is None else covariates
+        available = [name for name in available if name not in graph.latent]
         if unknown := [name for name in covariates or () if name not in graph.nodes]:
             doubts.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
         covariates = adjustment_set(graph, treatment, outcome, available, doubts)
         needed += covariates
 
     table = read_numeric(
-        data if names is None else read_frame(data, names=names),
+        data,
         doubts,
         columns=covariates,
         needed=needed,
         categorical=categorical,
         missing=missing,
         na_values=na_values,
+        names=names,
+        weights=weights,
     )
     study = Study(table, treatment, outcome, treated)
     if graph is None:
         check_post_treatment(study, doubts)
-    return estimate_effect(
+    found = estimate_effect(
         study, settings, float(confidence), chosen, device, seed, progress, doubts
     )
+    return replace(found, notes=(*reading.notes, *table.notes))
 
 
 def config_class(method: str) -> type[EffectConfig] | type[PaperConfig]:

@@ -50,6 +50,9 @@ def write_report(result: Any, folder: PathLike) -> list[Path]:
     content = json.dumps(result.to_dict(), indent=2, allow_nan=False)
     texts = {"result.json": content + "\n"}
     texts |= {f"{name}.csv": _csv(table) for name, table in _tables(result).items()}
+    if hasattr(result, "row_effects"):
+        rows = pd.DataFrame({"effect": result.row_effects, "propensity": result.propensity})
+        texts["rows.csv"] = rows.to_csv(index=False, lineterminator="\n")
     for name in "directed_weights", "bidirected_weights":
         if isinstance(weights := getattr(result, name, None), pd.DataFrame):
             texts[f"{name}.csv"] = to_csv([["", *weights.columns], *weights.itertuples(name=None)])

@@ -5,7 +5,7 @@ read the chunks again, so the source may be a file larger than memory.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -45,6 +45,7 @@ class NumericTable:
     dropped_rows: int
     sample: np.ndarray  # every row in order, or SAMPLE_ROWS of them drawn at random
     source: FrameSource
+    notes: tuple[str, ...] = ()  # what the reading options did
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -91,7 +92,7 @@ def read_numeric(
     counted = weights_column(weights)
     wanted = needed if counted is None else [*needed, counted]
     chosen = None if columns is None else [*_names("columns", columns), *wanted]
-    reading, codes = Reading(doubts), MissingCodes(na_values)
+    reading, codes = Reading(doubts), MissingCodes(na_values, counted)
     source: FrameSource
     if can_stream(weights, None) and _is_large_file(data):
         source = partial(_streamed, data, chosen, names, reading, codes)
@@ -109,7 +110,16 @@ def read_numeric(
             weights = frequencies(weights, frame)
         source = partial(_repeated, source, weights)
         available = [name for name in available if name != counted]
-    return _survey(source, available, needed, labelled, missing, doubts)
+    codes.counts.clear()  # of the look at the first chunk
+    table = _survey(source, available, needed, labelled, missing, doubts)
+    if codes.is_given:
+        reading.note(codes.note())
+    if table.dropped_rows:
+        reading.note(f"{table.dropped_rows:,} rows were dropped for missing values.")
+    if weights is not None:
+        origin = "`weights`" if counted is None else repr(counted)
+        reading.note(f"Weighted by {origin}, the rows stand for {table.rows:,}.")
+    return replace(table, notes=tuple(reading.notes))
 
 
 def encode_rows(

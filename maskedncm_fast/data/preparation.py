@@ -14,7 +14,8 @@ from .cells import Spelling, read_cells, state_key
 class MissingCodes:
     """`na_values`: one code, a list of them, or either of those for each column by name."""
 
-    def __init__(self, na_values: Any) -> None:
+    def __init__(self, na_values: Any, exempt: str | None = None) -> None:
+        self._exempt = exempt  # the weights, where -9 or 99 is never a code
         is_mapping = isinstance(na_values, Mapping)
         self._everywhere = _keys(None if is_mapping else na_values)
         pairs = na_values.items() if is_mapping else ()
@@ -35,7 +36,7 @@ class MissingCodes:
 
     def _masked(self, name: str, column: pd.Series) -> pd.Series:
         keys = self._everywhere | self._by_column.get(name, set())
-        if not keys:
+        if not keys or name == self._exempt:
             return column
         if column.dtype.kind in "iuf":
             numbers = [key for key in keys if isinstance(key, int | float | np.number)]

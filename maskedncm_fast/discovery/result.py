@@ -1,7 +1,7 @@
 """What discovery returns, and what it shows a callback on the way."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Structure(Presentable):
     backend: str
     device: str
     warnings: tuple[str, ...]
+    notes: tuple[str, ...] = field(default=(), kw_only=True)  # what the reading options did
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. The weights are nested as {cause: {effect: weight}}."""
@@ -57,6 +58,7 @@ class Structure(Presentable):
                 name: plain(getattr(self, name))
                 for name in ("rows", "dropped_rows", "method", "config", "backend", "device")
             },
+            "notes": list(self.notes),
             "warnings": list(self.warnings),
         }
 
@@ -73,6 +75,7 @@ class Structure(Presentable):
             lines.append(f"  {label:<{width}}  strength {edge['strength']:.2f}{recurs}")
         if len(self.edges) > len(shown):
             lines.append(f"  and {len(self.edges) - len(shown):,} more in `edges`")
+        lines += [f"  note: {note}" for note in self.notes]
         return "\n".join([*lines, *(f"warning: {doubt}" for doubt in self.warnings)])
 
 

@@ -50,6 +50,7 @@ class Effect(Presentable):
     columns: tuple[NumericColumn, ...]
     surfaces: OutcomeSurfaces | DecodedSurfaces
     units: OutcomeUnits
+    notes: tuple[str, ...] = ()  # what the reading options did
 
     def predict(self, new_rows: Any) -> pd.DataFrame:
         """Each row's expected outcome if `treated` and if a `control`. Only covariates are read."""
@@ -83,5 +84,6 @@ class Effect(Presentable):
             f"  adjusted for: {listing(self.adjusted_for) or 'nothing'}",
             f"  from {self.rows:,} rows, {self.treated_rows:,} treated "
             f"({self.method}, {self.backend}, {self.device})",
+            *(f"  note: {note}" for note in self.notes),
         ]
         return "\n".join([*lines, *(f"warning: {doubt}" for doubt in self.warnings)])

@@ -1,9 +1,9 @@
 import argparse
-import json
-from pathlib import Path
 from typing import Any
 
-from ..options import add_config_option, add_job_options, config_from, job_options, print_result
+from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
+from ..options import add_config_option, add_job_options, config_from, job_options
+from ..outputs import add_output_options, deliver, prepare_outputs
 
 HELP = "Estimate the effect of a binary treatment on an outcome."
 
@@ -18,35 +18,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--treated", metavar="LABEL", help="the value that means treated")
     parser.add_argument("--confidence", type=float, default=0.95)
     parser.add_argument("--categorical", **names, default=[], help="columns of numbered labels")
-    parser.add_argument("--missing", choices=("error", "drop"), default="error")
-    parser.add_argument("--na-values", nargs="+", metavar="VALUE", help="values that mean missing")
-    parser.add_argument("--names", **names, help="of the columns, for a file without a header")
     parser.add_argument("--method", default="doubly_robust", help="doubly_robust or paper")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="write effect.json and rows.csv")
     add_config_option(parser)
     add_job_options(parser)
+    add_output_options(parser)
+    add_graph_options(parser, repair=False)
+    add_table_options(parser, discrete=False)
 
 
 def run(options: argparse.Namespace) -> None:
-    import pandas as pd
-
     from ...api.effect import config_class, effect
 
     if options.method == "paper" and all("=" in item for item in options.config):
         options.config = ["ihdp", *options.config]
-    passed = ("covariates", "graph", "treated", "confidence", "categorical", "missing", "method")
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
+    passed = ("covariates", "treated", "confidence", "categorical", "method")
+    prepare_outputs(options)
     result = effect(
-        options.data,
+        data_from(options),
         options.treatment,
         options.outcome,
-        **{name: getattr(options, name) for name in (*passed, "na_values", "names")},
+        graph=graph_from(options),
+        **{name: getattr(options, name) for name in passed},
         config=config_from(options, lambda: config_class(options.method)),
+        **table_options(options),
         **job_options(options),
     )
-    if options.out:
-        (options.out / "effect.json").write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-        rows = pd.DataFrame({"effect": result.row_effects, "propensity": result.propensity})
-        rows.to_csv(options.out / "rows.csv", index=False)
-    print_result(result, options)
+    deliver(result, options)
