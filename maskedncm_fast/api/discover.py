@@ -79,6 +79,10 @@ def discover(
         chosen, job = vae_backend(backend, device), discover_paper
     else:
         chosen, job = resolve_backend(backend), partial(discover_structural, **options)
+        if chosen == "native" and device != "cpu":
+            from ..ops._dispatch import backend_on
+
+            chosen = backend_on(backend, device, "acyclicity")
 
     doubts = Doubts()
     table = read_numeric(

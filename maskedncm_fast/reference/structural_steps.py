@@ -1,5 +1,7 @@
 """The loss of the structural form of G-ADMG-CL, and Adam steps on it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -20,10 +22,11 @@ def structural_steps(
     done: int,
     state: Tensor,
     history: Tensor,
+    penalty: Callable[[Tensor], Tensor] = acyclicity,
 ) -> None:
     """Advance `state` and fill `history`. csrc/cpu/structural_steps.cpp describes the arguments."""
     with torch.inference_mode(False), torch.enable_grad():
-        loss = StructuralLoss(gram, first, outputs, allowed, sparsity, prices.tolist())
+        loss = StructuralLoss(gram, first, outputs, allowed, sparsity, prices.tolist(), penalty)
         value, mean, square = state.clone()
         for part in (value, mean, square):
             part[: len(gram)] *= loss.mask
@@ -54,8 +57,9 @@ class StructuralLoss:
         allowed: Tensor,
         sparsity: Tensor,
         prices: list[float],
+        penalty: Callable[[Tensor], Tensor] = acyclicity,
     ) -> None:
-        self.gram, self.sparsity, self.prices = gram, sparsity, prices
+        self.gram, self.sparsity, self.prices, self.penalty = gram, sparsity, prices, penalty
         self.allowed = allowed.to(gram.dtype)
         variables = torch.eye(len(outputs), dtype=gram.dtype, device=gram.device)
         # One-hot rows: the variable that each feature, and each output, belongs to.
@@ -90,7 +94,7 @@ class StructuralLoss:
         if not causal:
             return torch.cat([torch.stack([elbo, sparsity]), elbo.new_zeros(4)])
         structure = [
-            cycle * acyclicity(arcs.square()) if cycle else elbo.new_zeros(()),
+            cycle * self.penalty(arcs.square()) if cycle else elbo.new_zeros(()),
             bow * (arcs * hidden).sum(),
             asymmetry * (arcs * arcs.T).sum(),
             entropy * (_entropy(arcs) + _entropy(hidden)),

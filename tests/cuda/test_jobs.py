@@ -69,12 +69,25 @@ def effect_by_vae(steps, device):
     return found, [found.ate, *found.predict(table()[:2]).to_numpy().ravel()]
 
 
+def discover_by_vae(steps, device):
+    found = mf.discover(table(), method="paper", config=vae_config(steps), device=device)
+    return found, found.directed_weights.to_numpy()
+
+
+def discover(steps, device):
+    config = mf.StructuralConfig(epochs=1 + steps, ordered_epochs=1 + steps, basis_functions=2)
+    found = mf.discover(table(), config=config, device=device)
+    return found, found.history["loss"].to_numpy()
+
+
 JOBS = {
     attention: {"masked_attention"},
     feedforward: {"synchronous_valuation", "acyclicity"},
     feedforward_mmd: {"synchronous_valuation", "acyclicity", "mmd"},
     sampled_dags: set(),
     effect_by_vae: {"acyclicity"},
+    discover_by_vae: {"acyclicity"},
+    discover: {"acyclicity"},
 }
 every_job = pytest.mark.parametrize("job", JOBS, ids=lambda job: job.__name__)
 
@@ -92,6 +105,8 @@ def test_a_job_on_the_cuda_kernels_agrees_with_the_cpu(job, request):
 
 @every_job
 def test_more_steps_bring_no_more_waits(job, monkeypatch):
+    # The structural method otherwise sizes its batches of steps by the clock.
+    monkeypatch.setattr("maskedncm_fast.discovery.structural.training._SECONDS_A_CALL", 1e9)
     waits = []
     for steps in (2, 4):
         monkeypatch.setattr(_dispatch, "_checked", set())
@@ -111,7 +126,9 @@ def test_a_job_says_when_a_failed_self_check_sent_it_to_the_reference(job, monke
     assert (found.device, found.backend) == ("cuda:0", "reference") and not card.operators
 
 
-@pytest.mark.parametrize("job", [attention, feedforward, effect_by_vae], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "job", [attention, feedforward, effect_by_vae, discover_by_vae], ids=lambda f: f.__name__
+)
 def test_a_result_from_the_card_samples_saves_and_loads(job, tmp_path):
     with pretend_card():
         found, _ = job(2, "cuda")
@@ -172,5 +189,9 @@ def test_a_job_runs_on_a_gpu(job):
     found, numbers = job(4, "cuda")
     assert found.device.startswith("cuda") and found.backend == "native"
     assert np.isfinite(numbers).all()
-    if job in (attention, effect_by_vae):  # the others draw from the card's own generator
+    if job not in (
+        feedforward,
+        feedforward_mmd,
+        sampled_dags,
+    ):  # they draw from the card's own generator
         np.testing.assert_allclose(numbers, job(4, "cpu")[1], atol=1e-3)

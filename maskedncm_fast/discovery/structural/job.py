@@ -43,7 +43,7 @@ def discover_structural(
     labels = [len(column.levels) for column in table.columns]
     config = _fitted_to_rows(request, config, labels, resamples > 0)
     _doubt_extremes(request)
-    kernels = Kernels(request.backend, _device(request))
+    kernels = Kernels(request.backend, request.device)
 
     with progress_bar("reading", table.rows, request.progress, "row") as bar:
         chunks = _counted(table.chunks(), bar)
@@ -139,16 +139,6 @@ def _doubt_graph(request: Request, graph: Graph, found: Found) -> None:
 def _is_skewed(column: NumericColumn) -> bool:
     is_positive = column.kind == "continuous" and column.low >= 0
     return is_positive and column.high - column.mean > 5 * (column.mean - column.low)
-
-
-def _device(request: Request) -> str:
-    if request.backend == "native" and request.device != "cpu":
-        request.doubts.add(
-            f"The structural method's kernels ran on the CPU, not on {request.device}. Pass "
-            "backend='reference' to train in torch on that device."
-        )
-        return "cpu"
-    return request.device
 
 
 def _counted(chunks: Iterator[np.ndarray], bar: ProgressBar) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """Runs a kernel on NumPy arrays, natively or as its torch reference."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ class Kernels:
 
     def __call__(self, name: str, *arguments: Any) -> float:
         """Arrays that the kernel writes are changed in place."""
-        if self.backend == "native":
+        # The others take thousands of tiny steps, each waiting for the last: no work for a GPU.
+        device = self.device if name == "structural_steps" else "cpu"
+        if self.backend == "native" and device == "cpu":
             return _native.call(name, *arguments)
 
         import torch
@@ -27,8 +30,10 @@ class Kernels:
 
         known: list[Any] = [fit_mixed_graph, place_variable, select_parents, structural_steps]
         kernel = next(function for function in known if function.__name__ == name)
-        # The others take thousands of tiny steps, each waiting for the last: no work for a GPU.
-        device = self.device if name == "structural_steps" else "cpu"
+        if self.backend == "native":
+            from ...ops.acyclicity import acyclicity
+
+            kernel = partial(kernel, penalty=partial(acyclicity, backend="native"))
         with torch.inference_mode(False), torch.autocast(device.partition(":")[0], enabled=False):
             moved = [
                 torch.from_numpy(a).to(device) if isinstance(a, np.ndarray) else a
