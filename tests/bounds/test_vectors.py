@@ -27,6 +27,7 @@ def test_a_vector_is_its_joint_state(clique):
     ("method", "config"),
     [
         ("exact", None),
+        ("attention", None),
         ("feedforward", mf.FeedForwardConfig(warm_up_steps=30, steps=30, refinement_steps=150)),
         ("sampled_dags", mf.SampledDagsConfig(dags=20, steps=100)),
     ],
