@@ -4,6 +4,7 @@ import itertools
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
 import maskedncm_fast as mf
 
@@ -65,3 +66,31 @@ def joint_under(frame, dag, do):
             seen *= hits / np.maximum(total, 1)
     cells = list(map(tuple, grid.tolist()))
     return dict(zip(cells, filled, strict=True)), dict(zip(cells, seen, strict=True))
+
+
+def random_knowledge(rng, graph):
+    """Required arcs, forbidden arcs and tiers. They may contradict the graph or each other."""
+    edges = [*graph.undirected, *graph.undirected, *graph.directed]
+
+    def some_arcs():
+        return [edge[:: rng.choice([1, -1])] for edge in edges if rng.random() < 0.05]
+
+    timed = list(map(str, rng.permutation(graph.nodes)[: rng.integers(0, 4)]))
+    return some_arcs(), some_arcs(), [timed[:1], timed[1:]]
+
+
+def agreeing(dags, required, forbidden, tiers):
+    banned = {*forbidden, *itertools.product(tiers[1], tiers[0])}
+    return [d for d in dags if set(required) <= set(d.edges) and banned.isdisjoint(d.edges)]
+
+
+def random_table(rng, nodes, rows):
+    dag = random_dag(rng, nodes).to_networkx()
+    columns = {}
+    for name in nx.topological_sort(dag):
+        row = np.zeros(rows, int)
+        for parent in dag.pred[name]:
+            row = row * 3 + columns[parent]
+        table = rng.dirichlet([0.7] * rng.integers(2, 4), row.max() + 1).cumsum(axis=1)
+        columns[name] = (rng.random((rows, 1)) > table[row, :-1]).sum(axis=1)
+    return pd.DataFrame(columns)

@@ -73,14 +73,14 @@ def read_draft(
 ) -> Draft:
     if isinstance(path, str | os.PathLike) and is_zip(existing_path(path, GraphError)):
         return _saved_draft(path).renamed(names)
-    text = _read_text(path, encoding)
+    text = read_text(path, encoding)
     with blaming(path):
         return parse_text(text, names, convention, threshold)
 
 
 def read_network(path: PathLike | IO[Any]) -> Network:
     """Read a BIF file with its states and conditional tables."""
-    text = tidy(_read_text(path, None))
+    text = tidy(read_text(path, None))
     with blaming(path):
         return bif.parse_network(text)
 
@@ -136,7 +136,7 @@ def _saved_draft(path: PathLike) -> Draft:
     return Draft.of(graph)
 
 
-def _read_text(source: PathLike | IO[Any], encoding: str | None) -> str:
+def read_text(source: PathLike | IO[Any], encoding: str | None) -> str:
     if isinstance(source, str | os.PathLike):
         with open_unpacked(existing_path(source, GraphError), GraphError) as stream:
             content = stream.read(limits.GRAPH_FILE_BYTES + 1)
