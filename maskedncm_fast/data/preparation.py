@@ -104,7 +104,7 @@ def frequencies(weights: Any, frame: pd.DataFrame, first_row: int = 0) -> np.nda
     """How many times each row of `frame` counts, as float64."""
     name = weights_column(weights)
     what = "`weights`" if name is None else f"The weights column {name!r}"
-    values = frame[name] if name is not None else _given_weights(weights, frame)
+    values = frame[name] if name is not None else given_per_row(weights, frame, "weights")
     if values.dtype.kind in "mMc":
         raise DataError(f"{what} must hold counts, not {values.dtype}.")
     numbers = values if values.dtype.kind in "biuf" else values.astype(object)
@@ -118,21 +118,23 @@ def frequencies(weights: Any, frame: pd.DataFrame, first_row: int = 0) -> np.nda
         raise DataError(
             f"{what} holds {counts[row]:.12g} in row {first_row + row + 1:,}. Fractional weights "
             "are refused as frequencies, since they would misstate the sample size. Give the whole "
-            "number of times that each row was seen."
+            "number of times that each row was seen, or pass a survey's as `sampling_weights`."
         )
     if counts.sum() >= 2**53:
         raise DataError(f"{what} adds up to 2**53 or more, which cannot be counted exactly.")
     return counts
 
 
-def _given_weights(weights: Any, frame: pd.DataFrame) -> pd.Series:
+def given_per_row(weights: Any, frame: pd.DataFrame, option: str) -> pd.Series:
     is_labelled = isinstance(weights, pd.Series) and len(weights) == len(frame)
     if is_labelled and not weights.index.equals(frame.index):
-        raise DataError("`weights` has another index than the table. Align them, or give an array.")
+        raise DataError(
+            f"`{option}` has another index than the table. Align them, or give an array."
+        )
     values = np.asarray(weights.detach().cpu() if hasattr(weights, "detach") else weights)
     if values.shape != (len(frame),):
         raise DataError(
-            f"`weights` has the shape {values.shape}, but the table has {len(frame):,} rows. Give "
-            "one count for each, or the name of a column."
+            f"`{option}` has the shape {values.shape}, but the table has {len(frame):,} rows. Give "
+            "one value for each, or the name of a column."
         )
     return pd.Series(values)

@@ -109,6 +109,7 @@ class TableEncoder:
         self.unusable: dict[str, str] = {}
         self.rows_read = self.rows_dropped = 0
         self.sample_size = 0  # the rows kept, each counted by its weight
+        self.kept: np.ndarray | None = None  # which rows of the last frame, unless all
         self._gaps: Counter[str] = Counter()
 
     def encode(self, frame: pd.DataFrame, *, from_file: bool, is_chunk: bool = False) -> Table:
@@ -118,7 +119,7 @@ class TableEncoder:
         self._check_columns(frame, needed, wanted)
         weights = None if self.weights is None else frequencies(self.weights, frame, self.rows_read)
         frame = self.codes.masked(frame if self.weights_name is None else frame[variables])
-        kept = self._rows_to_keep(frame, sorted(needed), weights)
+        kept = self.kept = self._rows_to_keep(frame, sorted(needed), weights)
         weights = weights if weights is None or kept is None else weights[kept]
         rows = len(frame) if kept is None else int(kept.sum())
         self.sample_size += rows if weights is None else int(weights.sum())

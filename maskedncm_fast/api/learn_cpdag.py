@@ -1,0 +1,67 @@
+"""Learn an equivalence class from a table of discrete columns."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from .._core.backend import Backend, choose_device
+from .._core.errors import Doubts, InputError, check_seed
+from .._native import resolve_backend
+from ..data.sample import load_sample
+from ..data.table import Missing, TableOptions
+from ..discovery.cpdag import Learner
+from ..discovery.cpdag_config import CpdagConfig
+from ..graphs.draft import Names
+from ..graphs.graph import Graph
+from ..graphs.knowledge import as_knowledge
+from .inputs import settled_names
+
+
+def learn_cpdag(
+    data: Any,
+    *,
+    score: str | None = None,
+    knowledge: Any = None,
+    config: CpdagConfig | str | None = None,
+    columns: Iterable[Any] | None = None,
+    names: Names = None,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    missing: Missing = "error",
+    na_values: Any = None,
+    bins: Any = None,
+    backend: Backend = "auto",
+    device: Any = "auto",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Graph:
+    """The class of the best-scoring DAG found. It assumes that no common cause is unmeasured.
+
+    Args:
+        data: A table of discrete columns, or its path. The options that read it are `bound`'s.
+        score: "arc_bic" (the default), "bic" or "bdeu". `CpdagConfig` explains them.
+        knowledge: A `Knowledge`, or the path of a Tetrad knowledge file. The search obeys it, and
+            the result holds only the members that agree with it.
+        columns: The variables, if they are not all the columns.
+        device: Checked, as in every job. The search always runs on the CPU.
+    """
+    settings = CpdagConfig.resolve(config)
+    settings = settings if score is None else replace(settings, score=score)  # type: ignore[arg-type]
+    choose_device(device)
+    chosen, seed, known = resolve_backend(backend), check_seed(seed), as_knowledge(knowledge)
+    reading = TableOptions(
+        names=settled_names(names), weights=weights, missing=missing, na_values=na_values, bins=bins
+    )
+    doubts, variables = Doubts(), variable_names(columns)
+    sample = load_sample(data, variables, (), sampling_weights, None, chosen, doubts, reading)
+    sizes = {name: len(states) for name, states in sample.table.states.items()}
+    learner = Learner(sizes, known, sample.efficiency, settings, chosen, seed)
+    return learner.learn(sample, doubts, progress)
+
+
+def variable_names(given: Any, option: str = "columns") -> list[str] | None:
+    if given is None:
+        return None
+    if isinstance(given, str) or not isinstance(given, Iterable) or not (listed := list(given)):
+        raise InputError(f"`{option}` is a list of one or more names, not {given!r}.")
+    return sorted(set(map(str, listed)))
