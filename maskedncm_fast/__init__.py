@@ -23,15 +23,20 @@ if TYPE_CHECKING:
     from .api.bound_many import bound_many as bound_many
     from .api.discover import discover as discover
     from .api.effect import effect as effect
+    from .api.learn_cpdag import learn_cpdag as learn_cpdag
     from .api.plots import plot as plot
+    from .api.screen import screen as screen
     from .api.simulate import simulate as simulate
     from .bounds.config import AttentionConfig as AttentionConfig
     from .bounds.config import ExactConfig as ExactConfig
     from .bounds.feedforward_config import FeedForwardConfig as FeedForwardConfig
     from .bounds.feedforward_config import SampledDagsConfig as SampledDagsConfig
+    from .bounds.resampling_result import Resamples as Resamples
     from .bounds.result import Bounds as Bounds
+    from .bounds.screening import Screening as Screening
     from .data.frames import read_table as read_table
     from .data.table_file import TableFile as TableFile
+    from .discovery.cpdag_config import CpdagConfig as CpdagConfig
     from .discovery.paper_config import PaperConfig as PaperConfig
     from .discovery.paper_result import PaperStructure as PaperStructure
     from .discovery.result import Epoch as Epoch
@@ -46,6 +51,9 @@ if TYPE_CHECKING:
     from .graphs.formats import read_graph as read_graph
     from .graphs.formats import write_graph as write_graph
     from .graphs.graph import Graph as Graph
+    from .graphs.knowledge import Knowledge as Knowledge
+    from .graphs.knowledge import KnowledgeError as KnowledgeError
+    from .graphs.knowledge import read_knowledge as read_knowledge
     from .graphs.repair import repair_graph as repair_graph
     from .inference.causal_model import CausalModel as CausalModel
     from .inference.query import Query as Query

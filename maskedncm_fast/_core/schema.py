@@ -31,9 +31,13 @@ TYPES = dict(
     [
         _stored("graph", "graphs.graph.Graph"),
         _stored("repair", "graphs.repair.Repair"),
+        _stored("knowledge", "graphs.knowledge.Knowledge"),
+        _stored("cpdag_config", "discovery.cpdag_config.CpdagConfig"),
         _stored("simulation", "simulation.result.Simulation"),
         _stored("truth", "simulation.result.Truth"),
         _stored("bounds", "bounds.result.Bounds"),
+        _stored("resamples", "bounds.resampling_result.Resamples"),
+        _stored("screening", "bounds.screening.Screening"),
         _stored("possible_effect", "bounds.result.PossibleEffect"),
         _stored(
             "causal_model", "inference.causal_model.CausalModel", mechanisms="whole_mechanisms"

@@ -5,22 +5,34 @@ from typing import Any
 
 from .._core.backend import Backend
 from .._core.config import Config
+from .._core.errors import QueryError
 from ..bounds.result import Bounds
 from ..bounds.study import Search
 from ..data.table import Missing
+from ..discovery.cpdag_config import CpdagConfig
 from ..graphs.draft import Names
 from ..inference.query import Query
+from ..inference.query_text import as_query
 from .bounding_job import BoundingJob, answer
 
 
 def bound(
     data: Any,
-    graph: Any,
-    query: Query | str,
+    graph: Any = None,
+    query: Query | str | None = None,
     *,
     method: str = "auto",
     search: Search = "auto",
     config: Config | str | None = None,
+    knowledge: Any = None,
+    learning: CpdagConfig | str | None = None,
+    columns: Sequence[Any] | None = None,
+    confidence: float | None = None,
+    resamples: int | None = None,
+    relearn: bool = False,
+    retrain: bool = False,
+    sampling_weights: Any = None,
+    cluster: Any = None,
     names: Names = None,
     convention: str | None = None,
     weights: Any = None,
@@ -39,7 +51,7 @@ def bound(
 
     Args:
         data: A table of discrete columns, or its path. Columns are matched to nodes by name.
-        graph: A `Graph`, a path, or anything else that `as_graph` takes.
+        graph: A `Graph`, a path, or anything else that `as_graph` takes. None learns one.
         query: Text such as "P(y=1 | do(x=0))", or a `Query`.
         method: "exact" reads count tables, and "attention" a trained network. "auto" takes the
             counts where they support the query. "feedforward" is the paper's descent on soft
@@ -47,6 +59,16 @@ def bound(
         search: "enumerate" examines every choice of the targets' parents, and "policy" searches
             them. "auto" enumerates while that is cheap.
         config: The method's settings, or the name of a preset.
+        knowledge: A `Knowledge`, or the path of a Tetrad knowledge file. Only the members that
+            agree with it count.
+        learning: The `config` of `learn_cpdag`, for a graph that is learned.
+        columns: The variables of a learned graph, if they are not all the columns.
+        confidence: The level, such as 0.95, of an `interval` around the whole range.
+        resamples: How many the interval rests on. By default 200, or more at a higher level.
+        relearn: Whether each resample learns its own graph.
+        retrain: Whether each resample trains its own network, under a neural method.
+        sampling_weights: The column, or an array, of a survey's weights.
+        cluster: The column, or an array, that labels the groups of rows that were drawn together.
         names: In column order, for a table that has none or a graph that is only numbered.
         convention: Which way the edges point, if `graph` is an adjacency matrix.
         weights: The column, or an array, that says how many times each row was seen.
@@ -57,11 +79,17 @@ def bound(
         vectors: The columns of each node that owns several. Z[0], Z[1] and so on belong to Z
             without being named.
         experiments: (intervention, table) pairs, for "feedforward" and "sampled_dags".
-        executor: A `concurrent.futures` executor or a Dask client, which counts a folder's files.
+        executor: A `concurrent.futures` executor or a Dask client, which counts a folder's files
+            and runs the resamples.
         backend: "native" runs the kernels or raises, and "reference" does without them.
         device: Where a network is trained.
         progress: Whether to show progress bars. By default they show on a terminal.
     """
+    if query is None:
+        raise QueryError(
+            "`query` is missing. Call bound(data, graph, query), with None to learn the graph."
+        )
+    query = as_query(query)  # before a graph is learned, which can take a while
     job = BoundingJob(data, graph, dict(locals()))
     asked = job.checked(query)
-    return answer(job.open_study(job.needed_variables(asked)), asked, job.approach)
+    return answer(job.open_study(job.needed_variables(asked)), asked, job.approach, executor)

@@ -7,15 +7,17 @@ from .._core.backend import choose_device
 from .._core.errors import Doubts, check_seed
 from .._core.tasks import check_executor
 from ..bounds.methods import Approach
+from ..bounds.resampling import with_interval
 from ..bounds.result import Bounds
 from ..bounds.study import Problem, Run, Study
 from ..data.count_source import Source
-from ..data.counts import Counts
+from ..data.counts import Counts, count_table
 from ..data.vectors import Vectors, count_nodes
 from ..inference.evaluation import SAMPLES
 from ..inference.members import DagClass
 from ..inference.query import Query
 from ..inference.query_text import as_query
+from .grounds import Grounds
 from .inputs import check_graph_is_named, graph_for, settled_names
 
 
@@ -33,12 +35,16 @@ class BoundingJob:
         names = settled_names(options["names"])
         self.reading = {key: options[key] for key in ("weights", "missing", "na_values", "bins")}
         self.reading["names"] = names
-        self.dag_class = DagClass(graph_for(data, graph, names, options["convention"]))
+        self.grounds = Grounds(data, options, self.run, self.reading)
+        given = None if graph is None else graph_for(data, graph, names, options["convention"])
+        self.dag_class = DagClass(self.grounds.graph(given))
+        self._asked: list[Query] = []
 
     def checked(self, query: Any) -> Query:
         asked = as_query(query)
         check_graph_is_named(self.dag_class.graph, (*asked.observed, *asked.targets))
         self.dag_class.check(asked)
+        self._asked.append(asked)
         return asked
 
     def needed_variables(self, query: Query) -> set[str]:
@@ -46,18 +52,21 @@ class BoundingJob:
 
     def open_study(self, needed: Collection[str]) -> Study:
         """Read the table and count it, once. Only the `needed` variables must be usable."""
-        doubts, nodes, run = Doubts(), self.dag_class.graph.nodes, self.run
+        doubts, nodes, run = Doubts(self.grounds.doubts), self.dag_class.graph.nodes, self.run
 
         def count(owned: Vectors) -> Counts:
             columns = owned.columns(sorted(needed)), owned.columns(nodes)
             bags = [
                 owned.columns(bag) for bag in self.dag_class.bags(self.approach.leaves_the_class)
             ]
+            if self.grounds.reads_rows:
+                return count_table(self.grounds.table(*columns, doubts), bags, run.backend)
             source = Source(self.data, *columns, bags, run.backend, self.reading)
             return source.count(doubts, self.options["executor"], run.progress)
 
         counts = count_nodes(self.data, nodes, self.options["vectors"], count)
         study = Study(self.dag_class, counts, run, doubts=doubts)
+        study = self.grounds.settled(study, map(self.needed_variables, self._asked))
         if self.options["experiments"] is None:
             return study
         from ..bounds.experiments import with_experiments  # only now, as it imports torch
@@ -65,12 +74,21 @@ class BoundingJob:
         return with_experiments(study, self.options["experiments"], self.reading)
 
 
-def answer(study: Study, query: Query, approach: Approach) -> Bounds:
+def answer(study: Study, query: Query, approach: Approach, executor: Any = None) -> Bounds:
     problem = Problem(study, query, getattr(approach.config, "samples", SAMPLES))
-    if study.dag_class.is_one_of_several_dags and not study.experiments:
+    if study.dag_class.is_one_of_several_dags and not (study.experiments or _is_known(study)):
         problem.doubts.add(
             "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
             "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "
             "over all of them."
         )
-    return approach.bound(problem)
+    result = approach.bound(problem)
+    if study.resampler:
+        return with_interval(result, problem, approach, study.resampler, executor)
+    return result
+
+
+def _is_known(study: Study) -> bool:
+    """Whether the knowledge leaves one DAG of the whole equivalence class."""
+    known = study.knowledge
+    return known is not None and not known.apply(study.dag_class.graph.cpdag()).undirected

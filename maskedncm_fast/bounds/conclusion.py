@@ -62,4 +62,6 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         notes=study.counts.notes,
         warnings=tuple(problem.doubts),
         fitted=solution.fitted,
+        learned=study.learned,
+        knowledge=study.knowledge,
     )

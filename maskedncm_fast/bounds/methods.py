@@ -14,7 +14,7 @@ from .conclusion import conclude
 from .config import AttentionConfig, ExactConfig
 from .feedforward_config import FeedForwardConfig, SampledDagsConfig
 from .result import Bounds
-from .study import SEARCHES, Problem, Search
+from .study import SEARCHES, Problem, Search, Solution
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,11 @@ class Approach:
                 "to use `experiments`."
             )
 
-    def bound(self, problem: Problem) -> Bounds:
+    def solve(self, problem: Problem) -> Solution:
         # Imported on use, since the neural methods bring in torch.
         solve = importlib.import_module(f".{self.method}", __package__).solve
-        return conclude(problem, solve(problem, self.config, self.search), self.config)
+        solution: Solution = solve(problem, self.config, self.search)
+        return solution
+
+    def bound(self, problem: Problem) -> Bounds:
+        return conclude(problem, self.solve(problem), self.config)

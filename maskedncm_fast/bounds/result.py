@@ -2,17 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
 import pandas as pd
 
 from .._core.config import Config
+from .._core.errors import InputError
 from .._core.plain import plain
 from .._core.presentable import Presentable
 from ..graphs.graph import Graph
+from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
 from ..inference.members import ParentSets
+from ..inference.query_text import as_query
+from . import shares
+from .resampling_result import Resamples
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,9 @@ class Bounds(Presentable):
     warnings: tuple[str, ...]
     interval: tuple[float, float] | None = None
     fitted: bool = True  # False when a network missed the data, so that these are not bounds
+    resamples: Resamples | None = None  # what `interval` rests on
+    learned: bool = False  # whether `graph` came from the same rows
+    knowledge: Knowledge | None = None  # `graph` holds only the members that agree with it
 
     @property
     def lower_dag(self) -> nx.DiGraph:
@@ -62,27 +71,57 @@ class Bounds(Presentable):
     def upper_dag(self) -> nx.DiGraph:
         return self.upper_model.dag
 
+    @cached_property
+    def identified(self) -> bool:
+        """Whether the graph alone makes every member agree, whatever the data."""
+        return shares.identifies(self.graph, as_query(self.query))
+
+    @cached_property
+    def _shares(self) -> tuple[float, ...]:
+        return shares.shares(self.graph, [effect.parent_sets for effect in self.possible_effects])
+
     @property
     def effects(self) -> pd.DataFrame:
-        """A row for each joint choice of the targets' parents that was examined."""
+        """A row for each joint choice of the targets' parents that was examined.
+
+        `share` is the part of the class that makes the choice, or NaN where it cannot be counted.
+        """
         effects = self.possible_effects
         table = {
             "value": [effect.value for effect in effects],
             "parents": [dict(effect.parent_sets) for effect in effects],
+            "share": self._shares,
             "unsupported_mass": [effect.unsupported_mass for effect in effects],
         }
         if any(effect.standard_error for effect in effects):
             table["standard_error"] = [effect.standard_error for effect in effects]
         return pd.DataFrame(table)
 
+    @property
+    def edges(self) -> pd.DataFrame | None:
+        """How often each edge recurred, where each resample learned its own graph."""
+        return self.resamples.edges if self.resamples else None
+
+    def rank_edges(self) -> pd.DataFrame:
+        """The undirected edges, by how far knowing each one's direction would narrow the range."""
+        if not self.complete:
+            raise InputError(
+                "Ranking edges needs every possible effect, and this result searched for a few. "
+                "Bound again with method='exact' or 'attention', and search='enumerate'."
+            )
+        values = {effect.parent_sets: effect.value for effect in self.possible_effects}
+        return shares.rank_edges(self.graph, values)
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. A DAG is its list of arcs."""
         names = (
             "query lower upper interval complete fitted unsupported_mass worst_case standard_error "
+            "identified resamples learned knowledge "
             "effects rows method reason search config backend device seed notes warnings"
         )
         return {
             **{name: plain(getattr(self, name)) for name in names.split()},
+            **({"graph": self.graph.to_dict()} if self.learned or self.knowledge else {}),
             "lower_dag": plain(sorted(self.lower_dag.edges)),
             "upper_dag": plain(sorted(self.upper_dag.edges)),
         }
@@ -96,6 +135,14 @@ class Bounds(Presentable):
             *([f"  because: {self.reason}"] if self.reason else []),
             f"  parent sets: {examined}",
         ]
+        if self.interval and self.resamples:
+            lines[1:1] = self.resamples.lines(self.interval)
+        if self.learned:
+            lines.append("  graph: learned from these rows, and the answer rests on it")
+        if self.knowledge:
+            lines.append("  knowledge: only the members that agree with it count")
+        if self.identified:
+            lines.append("  identified: the graph alone makes every member agree")
         if not self.fitted:
             lines.insert(1, "  not bounds: the network has not fitted the data")
         if self.standard_error:

@@ -10,6 +10,7 @@ from typing import Literal
 from .._core.backend import ChosenBackend
 from .._core.errors import Doubts, InputError, QuietDoubts
 from ..data.counts import Counts
+from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query
 from ..inference.evaluation import SAMPLES, Estimate, estimate
@@ -17,6 +18,7 @@ from ..inference.mechanisms import CountMechanisms, Mechanisms
 from ..inference.members import DagClass, Member
 from ..inference.query import Query
 from .evidence import DataSet, Evidence
+from .resampling_plan import Resampler
 
 Search = Literal["auto", "enumerate", "policy"]
 SEARCHES = ("auto", "enumerate", "policy")
@@ -56,6 +58,9 @@ class Study:
     batch: Batch | None = None
     doubts: Sequence[str] = ()  # about the table, and already raised
     experiments: tuple[DataSet, ...] = ()
+    knowledge: Knowledge | None = None  # which the class already obeys
+    learned: bool = False
+    resampler: Resampler | None = None
 
     @cached_property
     def evidence(self) -> Evidence:

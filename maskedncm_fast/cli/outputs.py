@@ -27,6 +27,10 @@ def prepare_outputs(options: argparse.Namespace) -> None:
 def deliver(result: Any, options: argparse.Namespace) -> None:
     """Print the result, and write what the flags ask for."""
     print_result(result, options)
+    keep(result, options)
+
+
+def keep(result: Any, options: argparse.Namespace) -> None:
     if options.save:
         result.save(options.save)
     if options.out:

@@ -1,8 +1,11 @@
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..._core.errors import InputError
 from ..executors import add_executor_option, executor_from
+from ..grounds import add_grounds_options, grounds_options, show_learned_graph
 from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
 from ..options import add_config_option, add_job_options, config_from, job_options
 from ..outputs import add_output_options, deliver, prepare_outputs
@@ -12,8 +15,6 @@ HELP = "Bound an intervention over an equivalence class."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", help="a table of discrete columns")
-    parser.add_argument("--graph", required=True, metavar="FILE")
     asked = parser.add_mutually_exclusive_group(required=True)
     asked.add_argument("--query", metavar="TEXT", help="as in 'P(y=1 | do(x=0))'")
     asked.add_argument(
@@ -28,9 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="return",
         help="with --queries: record a bad query and carry on, or stop at it",
     )
+    add_bound_options(parser)
+
+
+def add_bound_options(parser: argparse.ArgumentParser, method: str = "auto") -> None:
+    """All the flags but the question itself, which the commands built on `bound` share."""
+    parser.add_argument("data", help="a table of discrete columns")
+    parser.add_argument("--graph", metavar="FILE", help="without it, one is learned from the table")
     parser.add_argument("--cpdag", action="store_true", help="use the graph's equivalence class")
     parser.add_argument(
-        "--method", default="auto", help="auto, exact, attention, feedforward or sampled_dags"
+        "--method", default=method, help="auto, exact, attention, feedforward or sampled_dags"
     )
     parser.add_argument("--search", default="auto", help="auto, enumerate or policy")
     parser.add_argument(
@@ -51,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_options(parser)
     add_executor_option(parser)
     add_output_options(parser)
+    add_grounds_options(parser)
     add_graph_options(parser)
     add_table_options(parser, discrete=True)
 
@@ -60,15 +69,23 @@ def run(options: argparse.Namespace) -> None:
 
     if options.queries and options.save:
         raise InputError("--save keeps one result. With --queries, use --out DIR instead.")
-    prepare_outputs(options)
-    data, graph = data_from(options), graph_from(options)
-    graph = graph.cpdag() if options.cpdag else graph
-    with executor_from(options) as executor:
-        own = {**_bound_options(options), "executor": executor}
+    with bound_arguments(options) as (data, graph, own):
         if options.queries:
             bound_query_file(options, data, graph, own)
         else:
-            deliver(bound(data, graph, options.query, **own), options)
+            result = bound(data, graph, options.query, **own)
+            show_learned_graph(result, options)
+            deliver(result, options)
+
+
+@contextmanager
+def bound_arguments(options: argparse.Namespace) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
+    """The table, the graph or None, and the keywords. The executor among them ends on leaving."""
+    prepare_outputs(options)
+    data, graph = data_from(options), graph_from(options)
+    graph = graph.cpdag() if graph and options.cpdag else graph
+    with executor_from(options) as executor:
+        yield data, graph, {**_bound_options(options), "executor": executor}
 
 
 def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -78,6 +95,7 @@ def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
         "config": config_from(options, lambda: _config_class(options.method)),
         "vectors": {node: columns for node, *columns in options.vectors or ()},
         "experiments": options.experiments and [_experiment(*e) for e in options.experiments],
+        **grounds_options(options),
         **table_options(options),
         **job_options(options),
     }

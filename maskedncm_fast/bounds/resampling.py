@@ -1,0 +1,135 @@
+"""`confidence=`: an interval for the whole range, from the ranges of resamples."""
+
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from .._core.errors import InputError
+from .._core.progress import progress_bar
+from .._core.tasks import run_tasks
+from ..inference.members import Member
+from .conclusion import MOST_UNSUPPORTED
+from .config import ExactConfig
+from .methods import Approach
+from .resampling_plan import Resampler
+from .resampling_refits import Refits, edge_recurrence, sign_recurrence
+from .resampling_result import Resamples
+from .resampling_values import CountedValues
+from .result import Bounds
+from .study import Problem
+
+_FEW_GROUPS = 200  # below which Student's t differs from the normal
+_FEW_CLUSTERS = 20
+
+
+def with_interval(
+    result: Bounds, problem: Problem, approach: Approach, resampler: Resampler, executor: Any
+) -> Bounds:
+    plan, is_neural = resampler.plan, result.method != "exact"
+    retrains = is_neural and plan.retrain
+    resamples = Resamples(
+        plan.confidence, np.empty(0), resampler.clusters, retrains if is_neural else None
+    )
+    if plan.relearn or retrains:
+        if is_neural and not retrains:
+            approach = Approach("exact", "auto", ExactConfig())
+        else:
+            approach = replace(approach, method=result.method)
+        resamples = _refitted(resamples, result, problem, approach, resampler, executor)
+    else:
+        resamples = replace(resamples, ranges=_recounted(result, problem, resampler, executor))
+    if is_neural and not retrains and result.unsupported_mass > MOST_UNSUPPORTED:
+        problem.doubts.add(
+            "The network was not retrained, so the interval holds only the counts' sampling error, "
+            "and none for what the network guesses. Pass retrain=True to include that."
+        )
+    if (resampler.clusters or _FEW_CLUSTERS) < _FEW_CLUSTERS:
+        problem.doubts.add(
+            f"The interval rests on only {resampler.clusters} clusters. With under "
+            f"{_FEW_CLUSTERS}, it may be too narrow."
+        )
+    interval = _interval(result, problem, resamples, resampler.grouped.groups)
+    return replace(result, interval=interval, resamples=resamples, warnings=tuple(problem.doubts))
+
+
+def _recounted(result: Bounds, problem: Problem, resampler: Resampler, executor: Any) -> np.ndarray:
+    members, is_neural = _members(result, problem), result.method != "exact"
+    dags, backend = [member.dag for member in members], problem.study.run.backend
+    job = CountedValues(resampler.grouped, problem.coded, dags, is_neural, problem.samples, backend)
+    values = np.concatenate(_run(job, problem, resampler, executor))
+    if is_neural:
+        # Each of the network's values moves as far as the counts' value does.
+        pairs = zip(result.possible_effects, members, strict=True)
+        values += [[own.value - problem.counted(member).value] for own, member in pairs]
+    return np.column_stack([values[:, :, 0].min(axis=1), values[:, :, 1].max(axis=1)])
+
+
+def _refitted(
+    resamples: Resamples,
+    result: Bounds,
+    problem: Problem,
+    approach: Approach,
+    resampler: Resampler,
+    executor: Any,
+) -> Resamples:
+    is_neural, run = result.method != "exact", problem.study.run
+    job = Refits(resampler, result.graph, problem.query, approach, run, problem.samples, is_neural)
+    refits = [refit for batch in _run(job, problem, resampler, executor) for refit in batch]
+    ranges = np.array([refit.range for refit in refits if refit.range])
+    if failed := len(refits) - len(ranges):
+        reason = (
+            f"In {failed} of {len(refits)} resamples the query has no answer, because its "
+            "conditions have probability zero or may be caused by the treatment."
+        )
+        if len(ranges) < len(refits) / 2:
+            raise InputError(f"{reason} Remove the conditions, or rule that out with `knowledge`.")
+        problem.doubts.add(f"{reason} The interval leaves those out, and may be too narrow.")
+    if is_neural and not resamples.retrained:
+        counted = [problem.counted(member).value for member in _members(result, problem)]
+        ranges += result.lower - min(counted), result.upper - max(counted)
+    resamples = replace(resamples, ranges=ranges)
+    if graphs := [refit.graph for refit in refits if refit.graph]:
+        edges, signs = edge_recurrence(result.graph, graphs), sign_recurrence(refits)
+        return replace(resamples, edges=edges, signs=signs)
+    return resamples
+
+
+def _members(result: Bounds, problem: Problem) -> list[Member]:
+    """The member behind each possible effect."""
+    dag_class, choices = problem.study.dag_class, [e.parent_sets for e in result.possible_effects]
+    listed = {m.parent_sets: m for m in dag_class.members(problem.query, len(choices)) or ()}
+    return [listed.get(own) or dag_class.member_with(problem.query, dict(own)) for own in choices]
+
+
+def _run(
+    job: CountedValues | Refits, problem: Problem, resampler: Resampler, executor: Any
+) -> list[Any]:
+    count, size, done = resampler.plan.resamples, job.batch, []
+    batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    with progress_bar("Resampling", count, problem.study.run.progress, "resample") as bar:
+        for batch in run_tasks(executor, type(job).__call__, batches, job):
+            done.append(batch)
+            bar.update(len(batch))
+    return done
+
+
+def _interval(
+    result: Bounds, problem: Problem, resamples: Resamples, groups: int
+) -> tuple[float, float]:
+    """Each end is passed by half of the resamples that `confidence` lets go."""
+    tail, (lows, highs) = (1 - resamples.confidence) / 2, resamples.ranges.T
+    below = result.lower - np.quantile(lows, tail, method="weibull")
+    above = np.quantile(highs, 1 - tail, method="weibull") - result.upper
+    stretch = 1.0
+    if 1 < groups < _FEW_GROUPS:
+        from scipy.special import stdtrit  # only now, as it is slow to import
+
+        stretch = stdtrit(groups - 1, tail) / NormalDist().inv_cdf(tail)
+    # Values that were sampled carry that error too.
+    noise = -NormalDist().inv_cdf(tail) * result.standard_error
+    below, above = (float(np.hypot(stretch * max(gap, 0), noise)) for gap in (below, above))
+    least = sum(min(term.sign * end for end in term.payoff_range) for term in problem.coded)
+    most = sum(max(term.sign * end for end in term.payoff_range) for term in problem.coded)
+    return max(result.lower - below, least), min(result.upper + above, most)
