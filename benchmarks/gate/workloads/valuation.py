@@ -1,3 +1,4 @@
+import warnings
 from functools import partial
 from itertools import combinations
 
@@ -9,7 +10,7 @@ from maskedncm_fast.simulation.networks import barley
 
 def _valuation(soft):
     graph = barley().cpdag() if soft else barley()
-    mask = torch.from_numpy(graph.to_matrix()).float()
+    mask = torch.from_numpy(graph.to_matrix("row_to_column")).float()
     mask = (mask - mask * mask.T / 2).requires_grad_()
     model = mf.models.FeedForwardNCM([2] * 48, hidden=[32, 32] if soft else [128, 128])
     plan, inputs = model.plan(mask), [mask, *model.parameters()]
@@ -32,9 +33,23 @@ def _members():
     return partial(mf.Graph(range(40), undirected=band).sample_members, 10)
 
 
+def _job(method, config):
+    kite = mf.simulate("kite")
+
+    def run():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", mf.MaskedNCMWarning)  # too few steps to fit
+            return mf.bound(kite.data, kite.graph, kite.truth.query, method=method, config=config)
+
+    return run
+
+
+_FEW_STEPS = mf.FeedForwardConfig(warm_up_steps=2, steps=3, refinement_steps=5, restarts=2)
 WORKLOADS = {
     "synchronous_valuation_soft": partial(_valuation, soft=True),
     "synchronous_valuation_hard": partial(_valuation, soft=False),
     "mmd": _mmd,
     "sample_members": _members,
+    "bound_feedforward": partial(_job, "feedforward", _FEW_STEPS),
+    "bound_sampled_dags": partial(_job, "sampled_dags", mf.SampledDagsConfig(dags=2, steps=10)),
 }
