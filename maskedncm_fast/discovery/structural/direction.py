@@ -56,10 +56,11 @@ def weigh_direction(
     if verdict > 0:
         return verdict, turned
     # That comparison presumes noise that is additive one way or the other.
-    for a, b in reversed(models):
-        first, second = problem.rank_scores(a, cause), problem.rank_scores(b, effect)
-        if rank_statistic(first, second) <= problem.by_chance(len(first) * len(second), 20):
-            return verdict, turned
+    scores = [list(map(problem.rank_scores, residuals, ends)) for residuals in models]
+    own, other = (rank_statistic(*pair) for pair in scores)
+    by_chance = problem.by_chance(len(scores[0][0]) ** 2, 20)
+    if min(own, other) <= by_chance or other <= min(own / 4, 2 * by_chance):
+        return verdict, turned
     # It is neither, as beside a hidden cause, so least squares decides, as in the search.
     lead = np.log(np.std(models[1], axis=1) / np.std(models[0], axis=1)).sum() - price
     return int(lead > max(_LEAST_LEAD / problem.sampled_rows, _LEAST_LEAD_A_ROW)), turned

@@ -8,6 +8,8 @@ from .constraints import reachable
 from .direction import reversible_arcs, weigh_direction
 from .problem import Problem
 
+_RESTARTS = 8
+
 
 def order_by_weight(weights: np.ndarray, required: np.ndarray) -> np.ndarray:
     """Take arcs by falling weight, skipping those that would close a cycle."""
@@ -31,9 +33,25 @@ def parents_in(problem: Problem, order: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def search_order(
-    problem: Problem, start: np.ndarray, tick: Callable[[], object]
+    problem: Problem, start: np.ndarray, random: np.random.Generator, tick: Callable[[], object]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Move each variable to its best place until none moves. Returns the order and the levels."""
+    """The best order found from `start`, and its levels."""
+    order, levels, score = _descend(problem, start, tick)
+    # Turning a linear arc often changes nothing, and the search stalls on such plateaus.
+    for _ in range(_RESTARTS if (levels == 1).sum() > max((levels == 2).sum(), 1) else 0):
+        shuffled = order_by_weight(random.random(levels.shape), problem.constraints.required)
+        other = _descend(problem, shuffled, tick)
+        if other[2] < score - 1e-9:
+            order, levels, score = other
+    for variable in order[problem.discrete[order]]:
+        order, levels = _bring_forward(problem, order, levels, variable, tick)
+    return _turn_arcs(problem, order, levels, tick)
+
+
+def _descend(
+    problem: Problem, start: np.ndarray, tick: Callable[[], object]
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Move each variable to its best place until none moves."""
     order = start.astype(np.int64)
     levels, scores = parents_in(problem, order)
     state = (problem.lowest, problem.highest, order, levels, scores)
@@ -43,9 +61,7 @@ def search_order(
         at_rest = 1 if gain > 0 else at_rest + 1
         variable = (variable + 1) % len(order)
         tick()
-    for variable in order[problem.discrete[order]]:
-        order, levels = _bring_forward(problem, order, levels, variable, tick)
-    return _turn_arcs(problem, order, levels, tick)
+    return order, levels, float(scores.sum())
 
 
 def _bring_forward(

@@ -64,9 +64,12 @@ class Refinement:
             is_ambiguous = self.fit.links[cause, effect] and not self.fit.levels[cause].any()
             self._choose_level(cause, effect, _TO_ENTER_BOW * is_ambiguous)
         for cause, effect in self._optional_arcs():
-            by_chance = 1.1 * np.sqrt(2 * self._problem.arc_prices[2, effect, cause])
-            if self.fit.strength(cause, effect) < max(_STRONG, by_chance):
+            if self._is_weak(cause, effect):
                 self._choose_level(cause, effect)
+
+    def _is_weak(self, cause: int, effect: int) -> bool:
+        by_chance = 1.1 * (2 * float(self._problem.arc_prices[2, effect, cause])) ** 0.5
+        return bool(self.fit.strength(cause, effect) < max(_STRONG, by_chance))
 
     def _choose_level(self, cause: int, effect: int, least: float = 0.0) -> None:
         """Have the arc, with its curves or as a line, only if it pays its price."""
@@ -115,32 +118,39 @@ class Refinement:
     def _prefer_plain_causes(self) -> None:
         """Training finds links cheaper than linear arcs. Undo that where arcs suffice."""
         for members in districts(self.fit.links, self.fit.links.any(axis=0)):
-            if self._try_plain(members, np.outer(members, members), must_shrink=False):
+            if self._try_plain(members, np.outer(members, members), least=0):
                 continue
             for variable in np.flatnonzero(members):
                 alone = np.arange(len(members)) == variable
                 replaced = np.outer(alone, self._plain[variable] > 0)
                 if (self.fit.links & replaced).any():
-                    self._try_plain(alone, replaced | replaced.T, must_shrink=True)
+                    self._try_plain(alone, replaced | replaced.T, least=1)
 
-    def _try_plain(self, members: np.ndarray, unlinked: np.ndarray, must_shrink: bool) -> bool:
+    def _try_plain(self, members: np.ndarray, unlinked: np.ndarray, least: int) -> bool:
+        """Give `members` their plain parents, if that fits as well and saves `least` edges."""
         before = self.fit
         # Lines stay lines: needless curves wobble, which shows where the noise has a sharp edge.
         plain = self._plain + ((self._plain == 1) & self._problem.discrete[:, None])
         levels = np.where(members[:, None], plain, before.levels)
-        self.fit = before.with_edges(levels, before.links & ~unlinked)
+        trial, links = before.with_edges(levels, before.links & ~unlinked), before.links.copy()
         removed = linked_pairs(before.links & unlinked)
-        # A false alarm here would cost many edges, so it is made rare.
-        if all(self.tests.excess(self.fit, *p, tests=20 * len(removed)) <= 1 for p in removed):
-            for cause, effect in self._optional_arcs():
-                if members[effect]:
-                    self._choose_level(cause, effect)
-            saved = _edge_count(before) - _edge_count(self.fit)
-            slack = self._problem.arc_prices[1].min() * (saved + 1)
-            if saved >= must_shrink and self.fit.loss < before.loss + slack:
-                return True
-        self.fit = before
-        return False
+        for a, b in removed:
+            # Where the link has no arc beside it, a false alarm would cost an arc too.
+            tests = None if before.levels[a, b] or before.levels[b, a] else 20 * len(removed)
+            links[a, b] = links[b, a] = self.tests.excess(trial, a, b, tests=tests) > 1
+        if 2 * (links & unlinked).sum() > (before.links & unlinked).sum():
+            return False
+        self.fit = trial.with_edges(levels, links)
+        for cause, effect in self._optional_arcs():
+            if members[effect] and self._is_weak(cause, effect):
+                self._choose_level(cause, effect)
+        saved = _edge_count(before) - _edge_count(self.fit)
+        slack = self._problem.arc_prices[1].min() * (saved + 1)
+        # If hidden causes are needed anyway, one edge fewer may be only a false alarm gone.
+        least = 2 if (links & unlinked).any() else least
+        if saved < least or self.fit.loss > before.loss + slack:
+            self.fit = before
+        return self.fit is not before
 
     def _drop_empty_bows(self) -> None:
         """An arc and a link can each seem needed only to cancel the other."""

@@ -1,7 +1,6 @@
 """Tests whether two variables' residuals are dependent, as a hidden common cause makes them."""
 
 import itertools
-import math
 
 import numpy as np
 
@@ -48,12 +47,11 @@ class ResidualTests:
         return excess
 
     def sizes(self, fit: MixedFit) -> np.ndarray:
-        """For each linked pair, the residuals' correlation or, if larger, that of their scores."""
+        """For each linked pair, the residuals' correlation or, if larger, their scores' best."""
         sizes = fit.correlations()
         for a, b in linked_pairs(fit.links):
             first, second = self._scores(fit, a), self._scores(fit, b)
-            beyond_chance = max(rank_statistic(first, second) - len(first) * len(second), 0)
-            of_scores = math.sqrt(beyond_chance / self._problem.sampled_rows)
+            of_scores = np.linalg.norm(first @ second.T, 2) / self._problem.sampled_rows
             sizes[a, b] = sizes[b, a] = min(max(sizes[a, b], of_scores), 1)
         return sizes
 

@@ -47,7 +47,7 @@ def find_graph(problem: Problem, random: np.random.Generator, observer: Observer
     model = train(constraints.allowed, config.epochs, acyclic=False)
     order = order_by_weight(model.directed(), constraints.required)
     if config.order_search:
-        order, plain = search_order(problem, order, observer.tick)
+        order, plain = search_order(problem, order, random, observer.tick)
     else:
         plain, _ = parents_in(problem, order)
     model = train(constraints.allowed & precedes(order), config.ordered_epochs, acyclic=True)

@@ -1,0 +1,61 @@
+import numpy as np
+
+import maskedncm_fast as mf
+from maskedncm_fast._core.errors import Doubts
+from maskedncm_fast.data.numeric import read_numeric
+from maskedncm_fast.discovery.structural.constraints import Constraints
+from maskedncm_fast.discovery.structural.kernels import Kernels
+from maskedncm_fast.discovery.structural.mixed_fit import MixedFit
+from maskedncm_fast.discovery.structural.ordering import parents_in, search_order
+from maskedncm_fast.discovery.structural.problem import Problem
+from maskedncm_fast.discovery.structural.training import Model
+
+
+def _summariser(rows):
+    data = mf.simulate("er(12,50,10)", rows=rows).data
+    constraints = Constraints.from_pairs(data.columns, (), (), False)
+    settings = [0] * 12, constraints, mf.StructuralConfig(), Kernels("native")
+
+    def summarise():
+        table = read_numeric(data, Doubts())
+        return Problem.summarise(table.sample, table.chunks(), *settings)
+
+    return summarise
+
+
+def _steps():
+    problem = _summariser(4000)()
+    known = problem.constraints
+
+    def train():
+        random = np.random.default_rng(0)
+        model = Model(problem.blocks, known.allowed, known.required, problem.config, random)
+        return list(model.train(problem.kernels, 1500, acyclic=False, singly=False))
+
+    return train
+
+
+def _order_search():
+    problem = _summariser(4000)()
+    return lambda: search_order(problem, np.arange(12), np.random.default_rng(0), lambda: None)
+
+
+def _fit_mixed_graph():
+    problem = _summariser(4000)()
+    levels, _ = parents_in(problem, np.arange(12))
+    links = np.abs(np.subtract.outer(range(12), range(12))) == 5
+    return lambda: [MixedFit.of(problem, levels, links) for _ in range(5)]
+
+
+def _job():
+    data = mf.simulate("fc", rows=4000).data
+    return lambda: mf.discover(data, backend="native")
+
+
+WORKLOADS = {
+    "structural_summary": lambda: _summariser(25_000),
+    "structural_steps": _steps,
+    "structural_order_search": _order_search,
+    "structural_fit_mixed_graph": _fit_mixed_graph,
+    "structural_discover": _job,
+}
