@@ -6,6 +6,15 @@ import numpy as np
 import pandas as pd
 
 import maskedncm_fast as mf
+from maskedncm_fast.bounds.attention import families_of
+from maskedncm_fast.bounds.family_rows import FamilyRows
+from maskedncm_fast.bounds.study import Problem, Run, Study
+from maskedncm_fast.data.contingency import count_cells
+from maskedncm_fast.data.counts import count_table
+from maskedncm_fast.data.table import load_table
+from maskedncm_fast.inference.members import DagClass
+from maskedncm_fast.inference.query_text import as_query
+from maskedncm_fast.models.attention_training import Trainer
 
 
 def confounded(seed, rows=10_000, confounders=14, strength=0.5):
@@ -61,3 +70,46 @@ def sparse_class(nodes, seed=0):
         for parent in rng.integers(max(node - 50, 0), node, 1 + (rng.random() < 0.3))
     ]
     return mf.Graph([f"v{node}" for node in range(nodes)], arcs)
+
+
+class BarleyKernels:
+    """The inputs that the Barley job gives to its counting and training kernels."""
+
+    def __init__(self, rows):
+        self.case = case = mf.simulate("barley", rows=rows, min_gap=0)
+        dag_class = DagClass(case.graph)
+        self.table = load_table(case.data, backend="native")
+        counts = count_table(self.table, dag_class.bags(), "native")
+        self.groups = [[self.table.names.index(name) for name in bag.names] for bag in counts.bags]
+        problem = Problem(
+            Study(dag_class, counts, Run("native", "cpu", 0, False)), as_query(case.truth.query)
+        )
+        families = sorted(families_of(problem, problem.members("enumerate", 12)))
+        self.layout = FamilyRows(
+            counts, {n for child, parents in families for n in (child, *parents)}
+        )
+        self.observed = self.layout.observed(families, 512)
+
+    def count(self):
+        return count_cells(self.table.codes, [2] * 48, self.groups, None, "native")
+
+    def steps(self, backend, count):
+        """A call that takes `count` more training steps, and returns their losses."""
+        trainer = Trainer(mf.models.AttentionNCM(self.layout.sizes), backend, "cpu")
+        rows = len(self.observed.totals)
+        noise = np.random.default_rng(0).random((count, len(self.layout.sizes), 1, 2), np.float32)
+        batch = np.arange(rows), np.full(rows, 1 / rows, np.float32)
+        optimiser = (0.9, 0.95, 1e-8, 0.0), np.full(count, 1e-3)
+        return lambda: trainer.run(
+            self.observed.rows, self.observed.targets, *batch, noise, *optimiser
+        )
+
+    def step_flops(self):
+        """Of the blocks' matrix products alone, forward and backward."""
+        model = mf.models.AttentionNCM([2]).architecture
+        projection = 3 * model.width**2
+        block = projection + model.width * (model.width + 2 * model.hidden)
+        value_token = (model.blocks - 1) * block + projection
+        return 6 * (
+            len(self.observed.totals) * model.blocks * block + sum(self.layout.sizes) * value_token
+        )

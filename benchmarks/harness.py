@@ -2,11 +2,15 @@
 
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 
 @dataclass
@@ -45,6 +49,35 @@ def seconds_of(work, repeats=1):
     for _ in range(repeats):
         work()
     return (time.perf_counter() - start) / repeats
+
+
+def timed(function, *arguments, **options):
+    """(the result, the seconds that it took)."""
+    start = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - start
+
+
+_MEMORY_PROBE = """
+import ctypes, gc, pathlib, re
+import maskedncm_fast as mf
+{setup}
+def kilobytes(field):
+    return int(re.search(field + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+gc.collect()
+ctypes.CDLL(None).malloc_trim(0)  # or the work could hide in memory that the setup freed
+pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+before = kilobytes("VmRSS")
+{work}
+print((kilobytes("VmHWM") - before) * 1024 / 1e6)
+"""
+
+
+def peak_megabytes(setup, work):
+    """How far `work` raises a new process's resident memory after `setup`. Both are source code."""
+    if sys.platform != "linux":
+        pytest.skip("reads the process's memory from /proc")
+    command = [sys.executable, "-c", _MEMORY_PROBE.format(setup=setup, work=work)]
+    return float(subprocess.check_output(command, cwd=Path(__file__).parent).split()[-1])
 
 
 def interleave(benchmark, ours, baselines: dict[str, Callable], rounds, repeats=1, warm_up=True):

@@ -1,6 +1,10 @@
 import os
 from pathlib import Path
 
+# Test processes run side by side, so their idle threads must not spin. Read when OpenMP loads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 from hypothesis import HealthCheck, settings
 

@@ -48,14 +48,21 @@ struct TokenTile {
 
 // A worker's room for the gradients of a tile's activations.
 struct TileGradients {
-  Floats stream, qkv, narrow, hidden, scores;
+  Floats stream, qkv, narrow, hidden, scores, transposes;
   TileGradients(const AttentionLayout& m, int64_t tokens, int64_t most_reads)
       : stream(tokens * m.width),
         qkv(tokens * 3 * m.width),
         narrow(tokens * m.width),
         hidden(tokens * m.hidden),
-        scores(most_reads + 1) {}
+        scores(most_reads + 1),
+        transposes(tokens ? m.down_bias - m.qkv_weight : 0) {}
 };
+
+// Reading what another core wrote is many times faster in order than piecemeal.
+inline void fetch(const float* data, int64_t count) {
+  for (int64_t i = 0; i < count; i += 16)
+    static_cast<void>(*static_cast<const volatile float*>(data + i));
+}
 
 inline void exp_in_place(float* x, int64_t count) {
   for (int64_t i = 0; i < count; i += kFloats) store(x + i, vector_exp(load(x + i)));
@@ -96,21 +103,26 @@ class AttentionBlocks {
   AttentionBlocks(const AttentionLayout& layout, const float* parameters)
       : m_(layout),
         p_(parameters),
-        keys_values_(layout.blocks * layout.states * 2 * layout.width),
-        transposes_(layout.down_bias - layout.qkv_weight) {}
+        keys_values_(layout.blocks * layout.states * 2 * layout.width) {}
 
   int64_t width() const { return fixed_width ? fixed_width : m_.width; }
 
   // [value tokens, key then value] of one block.
   float* keys_values(int64_t block) const { return &keys_values_[block * m_.states * 2 * width()]; }
 
-  // The backward pass multiplies by transposed weights. There are four matrices for each block.
-  void refresh_transpose(int64_t index) const {
+  // The backward pass multiplies by transposed weights. Making them on every thread costs less than
+  // passing them between cores.
+  void refresh_transposes(TileGradients& g) const {
     const int64_t d = width(), f = m_.hidden;
     const int64_t starts[] = {m_.qkv_weight, m_.out_weight, m_.up_weight, m_.down_weight};
     const int64_t rows[] = {d, d, d, f}, columns[] = {3 * d, d, f, d};
-    const int64_t which = index % 4, at = starts[which] + index / 4 * rows[which] * columns[which];
-    transpose(rows[which], columns[which], p_ + at, columns[which], transposed_at(at), rows[which]);
+    for (int which = 0; which < 4; ++which) {
+      for (int64_t block = 0; block < m_.blocks; ++block) {
+        const int64_t at = starts[which] + block * rows[which] * columns[which];
+        transpose(rows[which], columns[which], p_ + at, columns[which], transposed_at(at, g),
+                  rows[which]);
+      }
+    }
   }
 
   void normalise(int64_t at, const float* x, int64_t count, NormRecord& record) const {
@@ -211,18 +223,18 @@ class AttentionBlocks {
     float* d_hidden = g.hidden.data();
     add_column_sums(g.stream.data(), n, d, gradient + m_.down_bias + block * d);
     gemm(f, d, n, transposed(hidden, f), g.stream.data(), d, gradient + down, d, true);
-    product(n, f, d, row_major<float>(g.stream.data(), d), transposed_at(down), f,
+    product(n, f, d, row_major<float>(g.stream.data(), d), transposed_at(down, g), f,
             [=](int64_t t, int64_t i, Vec<float> sum) {
               store(d_hidden + t * f + i, load(hidden + t * f + i) > 0 ? sum : Vec<float>{});
             });
     add_column_sums(d_hidden, n, f, gradient + m_.up_bias + block * f);
     linear_backward(m_.up_weight + block * d * f, record.feedforward_norm.output.data(), d_hidden,
-                    n, f, g.narrow.data(), gradient);
+                    n, f, g, gradient);
     normalise_backward(m_.feedforward_norm + block * 2 * d, record.feedforward_norm,
                        g.narrow.data(), n, g.stream.data(), gradient);
     add_column_sums(g.stream.data(), n, d, gradient + m_.out_bias + block * d);
-    linear_backward(m_.out_weight + block * d * d, record.mixed.data(), g.stream.data(), n, d,
-                    g.narrow.data(), gradient);
+    linear_backward(m_.out_weight + block * d * d, record.mixed.data(), g.stream.data(), n, d, g,
+                    gradient);
     by_head_size([&](auto line, int64_t size) {
       attend_backward<decltype(line)>(block, tile, size, g, d_keys_values);
     });
@@ -234,18 +246,21 @@ class AttentionBlocks {
     const int64_t d = width();
     const NormRecord& norm = tile.blocks[block].attention_norm;
     linear_backward(m_.qkv_weight + block * 3 * d * d, norm.output.data(), g.qkv.data(), tile.count,
-                    3 * d, g.narrow.data(), gradient);
+                    3 * d, g, gradient);
     normalise_backward(m_.attention_norm + block * 2 * d, norm, g.narrow.data(), tile.count,
                        g.stream.data(), gradient);
   }
 
  private:
-  float* transposed_at(int64_t at) const { return &transposes_[at - m_.qkv_weight]; }
+  float* transposed_at(int64_t at, TileGradients& g) const {
+    return &g.transposes[at - m_.qkv_weight];
+  }
 
   template <class Work>
   MASKEDNCM_INLINE void by_head_size(const Work& work) const {
     const int64_t size = width() / m_.heads;
     if (fixed_width && m_.heads == 1) return work(WideLine{}, fixed_width);
+    if (fixed_width && m_.heads == 4) return work(Line<std::min(kFloats, 8)>{}, fixed_width / 4);
     if (size % 4 == 0) return work(Line<4>{}, size);
     work(Line<1>{}, size);
   }
@@ -260,12 +275,12 @@ class AttentionBlocks {
             });
   }
 
-  // For y = x * weight, where x is `width` wide.
+  // For y = x * weight, where x is `width` wide. Its gradient goes to g.narrow.
   void linear_backward(int64_t at, const float* x, const float* dy, int64_t count, int64_t outputs,
-                       float* dx, float* gradient) const {
+                       TileGradients& g, float* gradient) const {
     const int64_t d = width();
     gemm(d, outputs, count, transposed(x, d), dy, outputs, gradient + at, outputs, true);
-    gemm(count, d, outputs, row_major(dy, outputs), transposed_at(at), d, dx, d);
+    gemm(count, d, outputs, row_major(dy, outputs), transposed_at(at, g), d, g.narrow.data(), d);
   }
 
   static void add_column_sums(const float* x, int64_t rows, int64_t columns, float* sums) {
@@ -355,7 +370,7 @@ class AttentionBlocks {
 
   const AttentionLayout& m_;
   const float* p_;
-  Floats keys_values_, transposes_;
+  Floats keys_values_;
 };
 
 }  // namespace maskedncm::MASKEDNCM_ISA

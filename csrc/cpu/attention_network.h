@@ -77,8 +77,8 @@ class AttentionNetwork {
   // First phase: everything that does not depend on a row. `noise` is [variables, draws, size].
   void embed(const float* noise, int worker, bool training) {
     const int64_t d = blocks_.width();
-    if (training)
-      for_share(4 * m_.blocks, worker, [&](int64_t i) { blocks_.refresh_transpose(i); });
+    fetch(p_ + m_.attention_norm, m_.head_weight - m_.attention_norm);
+    if (training) blocks_.refresh_transposes(workers[worker].activations);
     for_share(m_.variables * m_.draws, worker, [&](int64_t i) { embed_noise(noise, i); });
     for_share(value_tiles_.size(), worker, [&](int64_t i) {
       TokenTile& tile = value_tiles_[i];
@@ -94,6 +94,12 @@ class AttentionNetwork {
         if (block + 1 < m_.blocks) blocks_.update(block, tile);
       }
     });
+  }
+
+  void fetch_embeddings() const {
+    fetch(blocks_.keys_values(0), m_.blocks * m_.states * 2 * m_.width);
+    fetch(latents_.data(), m_.variables * m_.draws * m_.width);
+    fetch(p_ + m_.head_weight, m_.noise_in_weight - m_.head_weight);
   }
 
   // Second phase: fills worker.probabilities for one tile of rows.

@@ -91,6 +91,7 @@ void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& t
       std::fill_n(worker.gradient.data(), m.size, 0.0f);
       std::fill_n(worker.d_keys_values.data(), m.blocks * m.states * 2 * m.width, 0.0f);
       std::fill_n(worker.d_latents.data(), m.variables * m.draws * m.width, 0.0f);
+      if (team > 1) network.fetch_embeddings();
       double loss = 0;
       network.for_row_tiles(weights.size, w, [&](int64_t begin, int64_t end) {
         const In<int64_t> chosen{batch + begin, end - begin};

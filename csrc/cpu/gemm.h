@@ -103,11 +103,46 @@ __attribute__((noinline)) void gemm(int64_t m, int64_t n, int64_t k, Strided<T> 
   }
 }
 
+// Transposes one 4 x 4 block of floats in registers.
+MASKEDNCM_INLINE void transpose_four(const float* from, int64_t from_stride, float* to,
+                                     int64_t to_stride) {
+  using Four = VectorOf<float, 16>;
+  Four::type in[4], mixed[4];
+  MASKEDNCM_UNROLL
+  for (int i = 0; i < 4; ++i)
+    in[i] = *reinterpret_cast<const Four::unaligned*>(from + i * from_stride);
+  const auto zip = [](const Four::type* x, Four::type* y) {
+    MASKEDNCM_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      y[2 * i] = Four::type{x[i][0], x[i + 2][0], x[i][1], x[i + 2][1]};
+      y[2 * i + 1] = Four::type{x[i][2], x[i + 2][2], x[i][3], x[i + 2][3]};
+    }
+  };
+  zip(in, mixed);
+  zip(mixed, in);
+  MASKEDNCM_UNROLL
+  for (int i = 0; i < 4; ++i) *reinterpret_cast<Four::unaligned*>(to + i * to_stride) = in[i];
+}
+
 // to [columns, rows] = the transpose of from [rows, columns].
 template <class T>
 void transpose(int64_t rows, int64_t columns, const T* from, int64_t from_stride, T* to,
                int64_t to_stride) {
   constexpr int64_t tile = 16;
+  if constexpr (std::is_same_v<T, float>) {
+    if (rows % tile == 0 && columns % 4 == 0) {
+      for (int64_t first = 0; first < rows; first += tile) {
+        for (int64_t column = 0; column < columns; column += 4) {
+          MASKEDNCM_UNROLL
+          for (int64_t row = first; row < first + tile; row += 4) {
+            transpose_four(from + row * from_stride + column, from_stride,
+                           to + column * to_stride + row, to_stride);
+          }
+        }
+      }
+      return;
+    }
+  }
   for (int64_t first = 0; first < rows; first += tile) {
     const int64_t last = std::min(rows, first + tile);
     for (int64_t column = 0; column < columns; ++column) {
