@@ -25,7 +25,11 @@ def csv_chunks(
     while start.count(b"\n") < 20 and (more := next(blocks, None)):
         start += more
     if b"\0" in start:
-        raise DataError("This is not a table that we can read: CSV, Parquet, Arrow or .xlsx.")
+        line = start.count(b"\n", 0, start.index(0)) + 1
+        raise DataError(
+            f"Line {line} holds a NUL byte, so this is damaged text, or not a table that we can "
+            "read. Give CSV, Parquet, Arrow or .xlsx."
+        )
     text = start.decode()
     separator = file.separator or find_separator(text)
 
