@@ -138,15 +138,19 @@ def training_curves(result: Any) -> Any:
     """One panel for each curve in `history`."""
     is_table = not isinstance(result.history, Mapping)
     curves = curves_of(result)
-    columns = min(len(curves), 3 if len(curves) != 4 else 2)
+    columns = len(curves) if len(curves) <= 3 else min(math.ceil(len(curves) / 2), 4)
     rows = math.ceil(len(curves) / columns)
     figure = new_figure(max(3.4 * columns, 5.5), 2.6 * rows + 0.3)
     for number, (name, values) in enumerate(curves.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         steps = np.unique(np.linspace(0, len(values) - 1, _MOST_CURVE_POINTS).astype(int))
         axes.plot(steps + 1, values[steps], "o" if len(values) == 1 else "-", color=BLUE, lw=1.2)
+        axes.ticklabel_format(axis="y", useOffset=False)
+        usual = np.nanquantile(np.abs(values), 0.9)
         if values.min() > 0 and values.max() > 100 * values.min():
             axes.set_yscale("log")
+        elif values.max() > 20 * usual > values.max() / 1e4:  # a spike would flatten the rest
+            axes.set_yscale("symlog", linthresh=usual)
         axes.set_title(short(_CURVES.get(name, name.replace("_", " ")), 40), size=10, **PLAIN)
         axes.set_xlabel("epoch" if is_table else "step", size=9)
         tidy(axes)
