@@ -1,7 +1,7 @@
 """The options of `bound`, settled once for any number of queries."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from .._core.backend import choose_device
 from .._core.errors import Doubts, check_seed
@@ -12,6 +12,7 @@ from ..bounds.result import Bounds
 from ..bounds.study import Problem, Run, Study
 from ..data.count_source import Source
 from ..data.counts import Counts, count_table
+from ..data.table import TableOptions
 from ..data.vectors import Vectors, count_nodes
 from ..inference.evaluation import SAMPLES
 from ..inference.members import DagClass
@@ -33,8 +34,8 @@ class BoundingJob:
         backend = self.approach.backend_on(options["backend"], device)
         self.run = Run(backend, device, check_seed(options["seed"]), options["progress"])
         names = settled_names(options["names"])
-        self.reading = {key: options[key] for key in ("weights", "missing", "na_values", "bins")}
-        self.reading["names"] = names
+        keys = ("weights", "missing", "na_values", "bins")
+        self.reading = cast(TableOptions, {"names": names, **{key: options[key] for key in keys}})
         self.grounds = Grounds(data, options, self.run, self.reading)
         given = None if graph is None else graph_for(data, graph, names, options["convention"])
         self.dag_class = DagClass(self.grounds.graph(given))

@@ -18,7 +18,8 @@ from .study import Batch, NetworkNeededError, Problem, Search, Solution, Study
 def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
     study = problem.study
     members = problem.members(search, config.most_parent_sets)
-    complete, history = members is not None, {}
+    complete = members is not None
+    history: dict[str, list[float]] = {}
     if members is None:
         fit = AttentionFit(study.counts, problem.needed_variables, config, study.run)
         members, history = search_by_policy(problem, config, _Learner(problem, fit))

@@ -23,7 +23,7 @@ def bound_query_file(
     from ..api.bound_many import each_bound, warn_of_doubts
 
     queries = _read_queries(options.queries)
-    opened = _journal(options, queries) if options.out else nullcontext((sys.stdout, []))
+    opened: Any = _journal(options, queries) if options.out else nullcontext((sys.stdout, []))
     with opened as (output, failures):
         first, doubts = len(failures), []
         outcomes = each_bound(data, graph, queries, own, options.errors == "raise", first)

@@ -34,6 +34,7 @@ class Pdag:
         for a, b in [*arcs, *((self.index[a], self.index[b]) for a, b in undirected)]:
             self.adjacent[a].add(b)
             self.adjacent[b].add(a)
+        self._shielded: dict[int, bool] = {}  # a fact of the skeleton, which copies share
         self._forget_directions()
         for a, b in arcs:
             self.orient(a, b)
@@ -106,11 +107,19 @@ class Pdag:
                         break
         return oriented
 
+    def _is_shielded(self, node: int) -> bool:
+        if node not in self._shielded:
+            around = self.adjacent[node]
+            self._shielded[node] = all(len(around - self.adjacent[other]) == 1 for other in around)
+        return self._shielded[node]
+
     def _is_compelled(self, a: int, b: int) -> bool:
-        if not self.parents[a] <= self.adjacent[b]:
-            return True  # otherwise a is a new collider
         if not self.children[a].isdisjoint(self.parents[b]):
             return True  # otherwise there is a cycle
+        if self._is_shielded(a):
+            return False  # the other rules all need an unshielded triple through a
+        if not self.parents[a] <= self.adjacent[b]:
+            return True  # otherwise a is a new collider
         between = self.neighbours[a] & self.parents[b]
         if any(len(between - self.adjacent[c]) > 1 for c in between):
             return True  # rule 3
@@ -135,7 +144,8 @@ class Pdag:
     def peel_sinks(self, left: set[int], early: Collection[int] = ()) -> Parents:
         """Dor and Tarsi's algorithm. It empties `left` exactly when those nodes have a member."""
         waiting, queued = deque(sorted(left, reverse=True)), set(left)
-        sinks, postponed = [], []
+        sinks = []
+        postponed: list[int] = []
         while waiting or postponed:
             is_forced = not waiting
             node = postponed.pop() if is_forced else waiting.popleft()

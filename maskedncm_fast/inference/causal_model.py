@@ -76,7 +76,7 @@ class CausalModel(Saveable):
         codes = sample_codes(
             self.whole_mechanisms, self.parents, order, settings, rows, check_seed(seed)
         )
-        columns = {}
+        columns: dict[str, Any] = {}
         for name in filter(codes.__contains__, self.nodes):
             owned = self.vectors[name] if name in self.vectors else {name: self.states[name]}
             columns |= {c: _labelled(codes[name], pd.Index(owned[c])) for c in owned}

@@ -117,11 +117,14 @@ class DagClass:
         oriented = self.pdag.copy()
         if first:
             oriented.assume(*first)
+        # A choice that is known to be valid needs closing only once.
+        orient = oriented.assume if first else oriented.orient
         for target in self.numbers(query.targets):
             own = self.numbers(parents[oriented.names[target]])
             for other in sorted(oriented.neighbours[target]):
                 if other in oriented.neighbours[target]:
-                    oriented.assume(*((other, target) if other in own else (target, other)))
+                    orient(*((other, target) if other in own else (target, other)))
+        oriented.close()
         return self._member_of(oriented, query, self.scope(query))
 
     def turns(self, query: Query, member: Member) -> list[Arc]:

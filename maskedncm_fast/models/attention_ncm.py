@@ -176,6 +176,7 @@ class AttentionNCM(nn.Module, Saveable):
     def _check(self, values: Tensor, mask: Tensor, noise: Tensor | None) -> None:
         sizes = self.architecture.states
         n, rows = len(sizes), len(values) if isinstance(values, Tensor) and values.ndim else 0
+        expected: dict[str, tuple[Tensor, tuple[int, ...]]]
         expected = {"values": (values, (rows, n)), "mask": (mask, (n, n))}
         if noise is not None:
             expected["noise"] = noise, (rows, n, self.architecture.noise_size)
@@ -197,7 +198,7 @@ class AttentionNCM(nn.Module, Saveable):
 
 def _initial(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     if name.endswith("_norm"):
-        return np.broadcast_to(np.float32([[1], [0]]), shape).copy()
+        return np.broadcast_to(np.array([[1], [0]], np.float32), shape).copy()
     if name in ("value_embedding", "noise_out_bias"):
         deviation = 1.0
     elif name.endswith("_bias"):

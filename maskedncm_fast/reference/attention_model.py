@@ -175,7 +175,8 @@ def head_logits(weights: Weights, x: Tensor, tokens: Tensor, is_real: Tensor) ->
 
 
 def _normalised(x: Tensor, norm: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:], *norm.unbind())
+    gain, bias = norm.unbind()
+    return F.layer_norm(x, x.shape[-1:], gain, bias)
 
 
 def _rows_of(table: Tensor, tokens: Tensor) -> Tensor:
