@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
 
 from .. import _native
 from .._core.backend import Backend
@@ -26,7 +27,7 @@ def acyclicity(m: Tensor, *, backend: Backend = "auto") -> Tensor:
     """
     if _needs_no_dispatch(m, backend):
         wanted = m.requires_grad and torch.is_grad_enabled()
-        return _Direct.apply(m) if wanted else _on_arrays(m, False)[0]
+        return _apply_directly(m) if wanted else _on_arrays(m, False)[0]
     dtype = check_floats(m=m)
     if m.dim() < 2 or m.shape[-1] != m.shape[-2]:
         raise InputError(
@@ -48,11 +49,11 @@ def _needs_no_dispatch(m: Tensor, backend: Backend) -> bool:
         and m.is_cpu
         and m.dtype in (torch.float32, torch.float64)
         and m.layout is torch.strided
-        and not m.is_nested
+        and not (m.is_nested or m.is_neg())
         and len(shape := m.shape) >= 2
         and shape[-1] == shape[-2]
         and backend in ("auto", "native")
-        and not (_native.obstacle() or is_transformed())
+        and not (_native.obstacle() or is_transformed() or is_functorch_wrapped_tensor(m))
         and not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
     )
 
@@ -74,12 +75,16 @@ class _Direct(torch.autograd.Function):
         return _scaled(gradient, upstream)
 
 
+# `Function.apply` only adds the handling of torch.func, which is ruled out before this is called.
+_apply_directly = super(torch.autograd.Function, _Direct).apply  # type: ignore[misc]
+
+
 def _allocate(m: Tensor, with_gradient: bool) -> tuple[Tensor, Tensor]:
     return m.new_empty(m.shape[:-2]), m.new_empty(m.shape if with_gradient else 0)
 
 
 def _on_arrays(m: Tensor, with_gradient: bool) -> tuple[Tensor, Tensor]:
-    matrices = np.ascontiguousarray(m.numpy(force=True))
+    matrices = np.ascontiguousarray(m.numpy())
     value = np.empty(matrices.shape[:-2], matrices.dtype)
     gradient = np.empty(matrices.shape if with_gradient else 0, matrices.dtype)
     _native.call("acyclicity", matrices, matrices.shape[-1], value, gradient)
