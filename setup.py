@@ -7,12 +7,13 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "csrc" / "build"))
-from native_build import REPORT_NAME, build_native
+from native_build import REPORT_NAME, build_native, copy_into_checkout
 
 
 class NinjaBuild(build_ext):
     def run(self) -> None:
         self._built = build_native(self._destination(), Path(self.build_temp))
+        copy_into_checkout(self._built)
 
     def get_outputs(self) -> list[str]:
         return [str(path) for path in getattr(self, "_built", [self._destination() / REPORT_NAME])]

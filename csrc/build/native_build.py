@@ -3,6 +3,7 @@
 Run it directly to rebuild in place: `python csrc/build/native_build.py`.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from cuda_module import build_cuda_module
 from toolchain import CSRC, EXTENSION_SUFFIX, BuildError, NotAttempted, is_strict
 
 REPORT_NAME = "build_report.json"
+IN_CHECKOUT = CSRC.parent / "maskedncm_fast" / "_native"
 _BUILDERS = {"cpu": build_cpu_module, "cuda": build_cuda_module}
 
 
@@ -46,6 +48,14 @@ def build_native(destination: Path, scratch: Path) -> list[Path]:
     return [*written, report]
 
 
+def copy_into_checkout(built: list[Path]) -> None:
+    """Python started in the checkout imports that, not the installed copy."""
+    if any(path.name.startswith("_cpu") for path in built):
+        with contextlib.suppress(OSError):  # a read-only checkout
+            for path in built:
+                _replace(path, IN_CHECKOUT / path.name)
+
+
 def _replace(source: Path, target: Path) -> None:
     # Writing over a library that a running process has mapped would crash that process.
     staged = target.with_suffix(".new")
@@ -54,4 +64,4 @@ def _replace(source: Path, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    build_native(CSRC.parent / "maskedncm_fast" / "_native", CSRC.parent / "build" / "in_place")
+    build_native(IN_CHECKOUT, CSRC.parent / "build" / "in_place")

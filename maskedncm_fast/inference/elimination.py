@@ -14,7 +14,7 @@ from ..reference.sum_product import sum_product
 Factor = tuple[Sequence[Hashable], np.ndarray]
 
 MOST_CELLS = 2**23  # in one step: 64 MB
-MOST_WORK = 2**29  # cells visited in all steps: about a second
+MOST_WORK = 2**28  # cells visited in all steps: about a second
 
 
 def marginal(

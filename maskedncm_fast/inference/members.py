@@ -30,6 +30,7 @@ class DagClass:
         self.graph = graph
         self.pdag = graph._as_class()
         self._members: dict[tuple[tuple[str, ...], ...], list[Member]] = {}
+        self._verdicts: dict[tuple[tuple[str, ...], int], bool] = {}
 
     @cached_property
     def one_member(self) -> Dag:
@@ -93,14 +94,23 @@ class DagClass:
         key = query.targets, query.observed
         found = self._members.get(key)
         if found is None:
-            if 2 ** max(map(self._clique_beside, self.numbers(query.targets)), default=0) > most:
+            if self._has_more_choices(query.targets, most):
                 return None
-            found = list(islice(self.each_member(query), most + 1))
             if len(self._members) * len(self.pdag.names) > _MOST_REMEMBERED_NODES:
                 self._members = {}
-            if len(found) <= most:
-                self._members[key] = found
+            found = self._members[key] = list(self.each_member(query))
         return found if len(found) <= most else None
+
+    def _has_more_choices(self, names: tuple[str, ...], most: int) -> bool:
+        targets = self.numbers(names)
+        if 2 ** sum(len(self.pdag.neighbours[target]) for target in targets) <= most:
+            return False
+        if 2 ** max(map(self._clique_beside, targets)) > most:
+            return True
+        if (names, most) not in self._verdicts:
+            beyond = islice(self.pdag.orientations_at(targets), most, None)
+            self._verdicts[names, most] = next(beyond, None) is not None
+        return self._verdicts[names, most]
 
     def each_member(self, query: Query) -> Iterator[Member]:
         scope = self.scope(query)
