@@ -179,13 +179,13 @@ def find_copies(columns: Sequence[NumericColumn], sample: np.ndarray) -> dict[st
             row[:] = (values - column.mean) / column.scale
         row -= row.mean()
         row /= np.linalg.norm(row) or 1.0
-    same = np.abs(standard @ standard.T) > 1 - 1e-9
-    first = same.argmax(axis=1) if len(columns) else ()
-    return {
-        columns[copy].name: columns[original].name
-        for copy, original in enumerate(first)
-        if original < copy and same[copy, original]
-    }
+    copies: dict[str, str] = {}
+    for original, copy in np.argwhere(np.triu(np.abs(standard @ standard.T) > 1 - 1e-9, 1)):
+        # One huge value in the same row of both would also pass, so the ranks must agree too.
+        ranks = pd.DataFrame(sample[:, [original, copy]]).rank().to_numpy()
+        if columns[copy].levels or abs(np.corrcoef(ranks.T)[0, 1]) > 0.99:
+            copies.setdefault(columns[copy].name, columns[original].name)
+    return copies
 
 
 def _numbers(values: pd.Series) -> np.ndarray:

@@ -76,6 +76,12 @@ def test_a_bad_cell_is_an_error_that_names_its_column(frame, small_chunks, value
     assert "'size'" in str(error.value)
 
 
+def test_a_shared_outlier_does_not_make_a_copy(frame):
+    frame = frame.astype({"count": float})
+    frame.loc[0, ["size", "count"]] = 1e12
+    assert len(read_numeric(frame, Doubts()).names) == 4
+
+
 def test_dropping_rows_with_missing_codes(frame, small_chunks):
     frame["x"] = np.where(np.arange(ROWS) % 10, 1, -9)  # constant once those rows are gone
     table = read_numeric(frame, Doubts(), missing="drop", na_values={"x": -9})

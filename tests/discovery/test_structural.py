@@ -222,6 +222,11 @@ def test_few_rows_and_outliers_are_named(fork):
     assert "-9999 holds most of the variance of column 'x3'" in mf.discover(spoiled).warnings[0]
 
 
+def test_a_total_is_named():
+    data = linear([], "abc").eval("total = a + b")
+    assert "determine 'a', 'b', 'total'" in mf.discover(data).warnings[0]
+
+
 @needs_kernels
 def test_a_gpu_that_the_kernels_cannot_use_is_reported(fork, monkeypatch):
     monkeypatch.setattr(sys.modules[mf.discover.__module__], "choose_device", lambda _: "cuda:0")

@@ -10,13 +10,13 @@ import pandas as pd
 from ..._core.errors import DataError, check_whole, listing
 from ..._core.progress import ProgressBar, progress_bar
 from ..._core.tasks import check_executor, run_tasks
-from ...data.numeric import NumericColumn
 from ...graphs.graph import Graph
 from ..request import Request
 from ..result import Epoch, Structure, edge_table, labelled_weights
 from .basis import MOST_OUTPUTS
 from .config import StructuralConfig
 from .constraints import Constraints
+from .doubts import doubt_determinism, doubt_extremes, doubt_graph
 from .kernels import Kernels
 from .problem import Problem
 from .search import Found, Observer, find_graph
@@ -42,15 +42,16 @@ def discover_structural(
     check_executor(executor)
     labels = [len(column.levels) for column in table.columns]
     config = _fitted_to_rows(request, config, labels, resamples > 0)
-    _doubt_extremes(request)
+    doubt_extremes(request)
     kernels = Kernels(request.backend, request.device)
 
     with progress_bar("reading", table.rows, request.progress, "row") as bar:
         chunks = _counted(table.chunks(), bar)
         problem = Problem.summarise(table.sample, chunks, labels, constraints, config, kernels)
+    doubt_determinism(request, problem)
     found, history = _watched_run(request, problem)
     graph = _named_graph(found, table.names, table.given_order)
-    _doubt_graph(request, graph, found)
+    doubt_graph(request, graph, found)
 
     either_way = found.arc_strengths + found.unoriented * found.arc_strengths.T
     directed = labelled_weights(either_way, table.names, table.given_order)
@@ -95,50 +96,6 @@ def _fitted_to_rows(
             f"strong edges can be found{fewer}."
         )
     return dataclasses.replace(config, basis_functions=functions)
-
-
-def _doubt_extremes(request: Request) -> None:
-    table = request.table
-    for column in table.columns:
-        extreme = max(column.low, column.high, key=lambda value: abs(value - column.mean))
-        if (
-            not column.levels
-            and abs(extreme - column.mean) / column.scale > (table.rows / 2) ** 0.5
-        ):
-            request.doubts.add(
-                f"The single value {extreme:g} holds most of the variance of column "
-                f"{column.name!r}, which can hide its edges or invent some. Correct that row, name "
-                "the value in `na_values`, or take the column's logarithm."
-            )
-
-
-def _doubt_graph(request: Request, graph: Graph, found: Found) -> None:
-    if found.could_be_arcs:
-        names = request.table.names
-        arrows = listing(f"{names[a]} -> {names[b]}" for a, b in found.could_be_arcs)
-        request.doubts.add(
-            f"The arrows {arrows} would fit as well as the hidden causes drawn in their place. If "
-            "you know of one, give it in `required`."
-        )
-    arrows_and_lines = {frozenset(pair) for pair in (*graph.directed, *graph.undirected)}
-    at_bows = {n for pair in graph.bidirected if frozenset(pair) in arrows_and_lines for n in pair}
-    if skewed := [c.name for c in request.table.columns if c.name in at_bows and _is_skewed(c)]:
-        request.doubts.add(
-            f"The skewed columns {listing(skewed)} have both an arrow and a hidden cause between "
-            "them. Noise that multiplies, and does not add, looks the same and makes arrows "
-            "unreliable. Try their logarithms."
-        )
-    if graph.undirected:
-        edges = listing(f"{a} -- {b}" for a, b in graph.undirected)
-        request.doubts.add(
-            f"The data cannot orient {edges}: either direction, or a hidden common cause, may "
-            "explain them. If you know a direction, give it in `required` or `forbidden`."
-        )
-
-
-def _is_skewed(column: NumericColumn) -> bool:
-    is_positive = column.kind == "continuous" and column.low >= 0
-    return is_positive and column.high - column.mean > 5 * (column.mean - column.low)
 
 
 def _counted(chunks: Iterator[np.ndarray], bar: ProgressBar) -> Iterator[np.ndarray]:

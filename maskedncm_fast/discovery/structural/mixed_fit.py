@@ -107,7 +107,8 @@ class MixedFit:
 
     def strengths(self) -> np.ndarray:
         """[cause, effect]: the size of each arc's term, in standard deviations of the effect."""
-        return self.problem.blocks.arc_norms(self.residuals.T) * (self.levels.T > 0)
+        blocks = self.problem.blocks
+        return blocks.arc_norms(self.residuals.T) / np.sqrt(blocks.outputs) * (self.levels.T > 0)
 
     def correlations(self) -> np.ndarray:
         scale = np.sqrt(self.noise.diagonal())
