@@ -36,6 +36,9 @@ class ResidualTests:
             # An arc into a discrete variable, drawn in reverse, leaves noise of varying shape.
             first, second = (_orthonormal(fit.sampled_residuals(v)) for v in (a, b))
         freedom = len(first) * len(second)
+        for cause, effect in ((a, b), (b, a)):
+            if fit.levels[effect, cause] == 2 and not (has_labels or fit.levels[cause].any()):
+                freedom -= len(first) - 1  # the curve has fitted most of the effect's first score
         chance = float(problem.by_chance(freedom, tests or self._tests))
         floor = freedom + problem.config.least_dependence * problem.sampled_rows
         excess = rank_statistic(first, second) / max(chance, floor)
