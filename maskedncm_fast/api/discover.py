@@ -14,6 +14,7 @@ from ..discovery.request import Request
 from ..discovery.result import Callback, Structure
 from ..discovery.structural.config import StructuralConfig
 from ..discovery.structural.job import discover_structural
+from ..graphs.knowledge import Knowledge, as_knowledge
 
 
 def discover(
@@ -26,6 +27,7 @@ def discover(
     bow_free: bool = False,
     required: Iterable[tuple[str, str]] = (),
     forbidden: Iterable[tuple[str, str]] = (),
+    knowledge: Any = None,
     resamples: int = 0,
     executor: Any = None,
     missing: Missing = "error",
@@ -49,6 +51,7 @@ def discover(
         bow_free: Never join a pair by both an arrow and a hidden cause.
         required: (cause, effect) pairs that must be arrows.
         forbidden: (cause, effect) pairs that must not be.
+        knowledge: More of those, and tiers in time: a `Knowledge`, or a Tetrad knowledge file.
         resamples: Run again on this many random halves of the rows, for each edge's `recurrence`.
         executor: A `concurrent.futures` executor, or anything with its `submit`, for the resamples.
         missing: "drop" leaves out incomplete rows, which are otherwise an error.
@@ -60,16 +63,12 @@ def discover(
     settings = config_class(method).resolve(config)
     if callback is not None and not callable(callback):
         raise InputError(f"`callback` must be a function of one Epoch, not {callback!r}.")
-    options: dict[str, Any] = {
-        "bow_free": bow_free,
-        "required": required,
-        "forbidden": forbidden,
-        "resamples": resamples,
-        "executor": executor,
-    }
-    given = [name for name, value in options.items() if hasattr(value, "shape") or value]
-    if method == "paper" and given:
-        raise InputError(f"method='paper' has no `{given[0]}`. Drop it, or use the default method.")
+    known = _joined(as_knowledge(knowledge), Knowledge(required=required, forbidden=forbidden))
+    if method == "paper" and (bow_free or resamples or executor or known != Knowledge()):
+        raise InputError(
+            "method='paper' has no `bow_free`, `required`, `forbidden`, `knowledge`, `resamples` "
+            "or `executor`. Drop them, or use the default method."
+        )
     job: Callable[[Request, Any], Structure]
     device, seed = choose_device(device), check_seed(seed)
     if method == "paper":
@@ -78,7 +77,14 @@ def discover(
 
         chosen, job = vae_backend(backend, device), discover_paper
     else:
-        chosen, job = resolve_backend(backend), partial(discover_structural, **options)
+        chosen = resolve_backend(backend)
+        job = partial(
+            discover_structural,
+            bow_free=bow_free,
+            knowledge=known,
+            resamples=resamples,
+            executor=executor,
+        )
         if chosen == "native" and device != "cpu":
             from ..ops._dispatch import backend_on
 
@@ -102,6 +108,11 @@ def discover(
         job(Request(table, chosen, device, seed, progress, callback, doubts), settings),
         notes=table.notes,
     )
+
+
+def _joined(knowledge: Knowledge | None, arcs: Knowledge) -> Knowledge:
+    own, more = (knowledge or Knowledge()).to_dict(), arcs.to_dict()
+    return Knowledge(**{name: own[name] + more[name] for name in own})
 
 
 def config_class(method: str) -> Any:

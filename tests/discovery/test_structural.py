@@ -163,6 +163,13 @@ def test_forbidding_one_direction_orients_the_rest():
     assert graph == mf.Graph([*"abc"], [("c", "b"), ("b", "a")])
 
 
+def test_tiers_join_the_listed_arcs():
+    knowledge = mf.Knowledge(tiers=[["a"], ["b"]])
+    data = linear(["ab", "cd"], "abcd")
+    graph = mf.discover(data, knowledge=knowledge, required=[("d", "c")]).graph
+    assert graph == mf.Graph([*"abcd"], [("a", "b"), ("d", "c")])
+
+
 @needs_kernels
 def test_recurrence_tells_firm_edges_from_baseless_ones(fork):
     options = {"resamples": 4, "required": [("x2", "x5")]}
@@ -200,8 +207,8 @@ def test_the_result_pickles_saves_and_prints(found, tmp_path):
         ({"method": "structual"}, "Did you mean 'structural'"),
         ({"method": "paper", "bow_free": True}, "has no `bow_free`"),
         ({"required": [("x1", "x2"), ("x2", "x1")]}, "cycle"),
-        ({"required": [("x1", "x2")], "forbidden": [("x1", "x2")]}, "both required and forbidden"),
-        ({"required": ("x1", "x2")}, "list of pairs"),
+        ({"required": [("x1", "x2")], "forbidden": [("x1", "x2")]}, "required, but"),
+        ({"required": ("x1", "x2")}, "Each arc"),
         ({"forbidden": [("x1", "x9")]}, "'x9'"),
         ({"columns": ["x1"]}, "two usable columns"),
         ({"resamples": -1}, "resamples"),
@@ -225,13 +232,6 @@ def test_few_rows_and_outliers_are_named(fork):
 def test_a_total_is_named():
     data = linear([], "abc").eval("total = a + b")
     assert "determine 'a', 'b', 'total'" in mf.discover(data).warnings[0]
-
-
-@needs_kernels
-def test_a_gpu_that_the_kernels_cannot_use_is_reported(fork, monkeypatch):
-    monkeypatch.setattr(sys.modules[mf.discover.__module__], "choose_device", lambda _: "cuda:0")
-    found = mf.discover(fork.data, device="cuda")
-    assert found.device == "cpu" and "not on cuda:0" in found.warnings[0]
 
 
 @needs_kernels

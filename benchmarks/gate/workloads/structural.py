@@ -13,7 +13,7 @@ from maskedncm_fast.discovery.structural.training import Model
 
 def _summariser(rows):
     data = mf.simulate("er(12,50,10)", rows=rows).data
-    constraints = Constraints.from_pairs(data.columns, (), (), False)
+    constraints = Constraints.of(list(data.columns), mf.Knowledge(), False)
     settings = [0] * 12, constraints, mf.StructuralConfig(), Kernels("native")
 
     def summarise():

@@ -8,7 +8,8 @@ from ..outputs import add_output_options, deliver, prepare_outputs
 
 HELP = "Learn a graph of direct causes and hidden common causes."
 
-_PASSED = ("method", "columns", "categorical", "bow_free", "required", "forbidden", "resamples")
+_KNOWN = ("bow_free", "required", "forbidden", "knowledge")
+_PASSED = ("method", "columns", "categorical", "resamples", *_KNOWN)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--required", **arrow, default=[], help="an arrow; may be repeated")
     parser.add_argument("--forbidden", **arrow, default=[], help="an arrow; may be repeated")
+    parser.add_argument("--knowledge", metavar="FILE", help="a Tetrad knowledge file")
     parser.add_argument(
         "--resamples", type=int, default=0, metavar="N", help="count how often each edge recurs"
     )

@@ -1,13 +1,11 @@
 """What the user knows about the graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ..._core.errors import GraphError, InputError, suggestion
-from ...graphs.graph import Graph
+from ...graphs.knowledge import Knowledge, Rules
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,21 +17,12 @@ class Constraints:
     bow_free: bool
 
     @classmethod
-    def from_pairs(
-        cls, names: Sequence[str], required: Any, forbidden: Any, bow_free: bool
-    ) -> "Constraints":
-        if not isinstance(bow_free, bool | np.bool_):
-            raise InputError(f"`bow_free` must be True or False, not {bow_free!r}.")
-        wanted, banned = (
-            _matrix("required", required, names),
-            _matrix("forbidden", forbidden, names),
-        )
-        for a, b in np.argwhere(wanted & banned):
-            raise GraphError(
-                f"The edge {names[a]} -> {names[b]} is both required and forbidden. Remove one."
-            )
-        Graph(names, [(names[a], names[b]) for a, b in np.argwhere(wanted)])  # refuses a cycle
-        return cls(wanted, ~(banned | reachable(wanted).T), bool(bow_free))
+    def of(cls, names: Sequence[str], knowledge: Knowledge, bow_free: bool) -> "Constraints":
+        rules = Rules(knowledge, names)
+        wanted = set(rules.required)
+        required = np.array([[(a, b) in wanted for b in names] for a in names])
+        allowed = np.array([[rules.objection(a, b) is None for b in names] for a in names])
+        return cls(required, allowed & ~reachable(required).T, bow_free)
 
 
 def reachable(arcs: np.ndarray) -> np.ndarray:
@@ -42,26 +31,3 @@ def reachable(arcs: np.ndarray) -> np.ndarray:
     for middle in range(len(arcs)):
         reach[reach[:, middle]] |= reach[middle]
     return reach
-
-
-def _matrix(option: str, pairs: Any, names: Sequence[str]) -> np.ndarray:
-    matrix = np.zeros((len(names), len(names)), dtype=bool)
-    position = {name: index for index, name in enumerate(names)}
-    for pair in () if pairs is None else pairs if _is_list(pairs) else [pairs]:
-        ends = [str(end) for end in pair] if _is_list(pair) else []
-        if len(ends) != 2:
-            raise GraphError(
-                f"`{option}` holds {pair!r}. Give a list of pairs, like [('cause', 'effect')]."
-            )
-        for name in ends:
-            if name not in position:
-                raise GraphError(
-                    f"`{option}` names {name!r}, which is not among the usable columns. "
-                    f"{suggestion(name, names)}"
-                )
-        matrix[position[ends[0]], position[ends[1]]] = True
-    return matrix
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)

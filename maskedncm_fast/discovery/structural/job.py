@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import DataError, check_whole, listing
+from ..._core.errors import DataError, InputError, check_whole, listing
 from ..._core.progress import ProgressBar, progress_bar
 from ..._core.tasks import check_executor, run_tasks
 from ...graphs.graph import Graph
+from ...graphs.knowledge import Knowledge
 from ..request import Request
 from ..result import Epoch, Structure, edge_table, labelled_weights
 from .basis import MOST_OUTPUTS
@@ -31,13 +32,14 @@ def discover_structural(
     config: StructuralConfig,
     *,
     bow_free: bool,
-    required: Any,
-    forbidden: Any,
+    knowledge: Knowledge,
     resamples: int,
     executor: Any,
 ) -> Structure:
     table = request.table
-    constraints = Constraints.from_pairs(table.names, required, forbidden, bow_free)
+    if not isinstance(bow_free, bool | np.bool_):
+        raise InputError(f"`bow_free` must be True or False, not {bow_free!r}.")
+    constraints = Constraints.of(table.names, knowledge, bool(bow_free))
     resamples = check_whole("resamples", resamples)
     check_executor(executor)
     labels = [len(column.levels) for column in table.columns]
