@@ -7,6 +7,7 @@ import numpy as np
 from .._core.backend import ChosenBackend
 from .._core.errors import DataError, Doubts, listing
 from .._core.progress import progress_bar
+from ..data.contingency import group_rows
 from ..data.counts import JointCounts
 from ..data.sample import Sample
 from ..graphs.graph import Graph
@@ -22,6 +23,7 @@ from .subset_scores import SubsetScores
 # Uncertainty".
 _RESAMPLING_BIAS = 0.5
 _MOST_VARIABLES = 5000
+_PROBED_ROWS = 2048
 
 
 class Learner:
@@ -54,9 +56,13 @@ class Learner:
                 self.required[self.names.index(a), self.names.index(b)] = True
 
     def learn(self, sample: Sample, doubts: Doubts, progress: bool | None) -> Graph:
-        table = sample.table
-        lines = [table.codes[table.names.index(name)] for name in self.names]
-        dag = self._dag(JointCounts.tally(self.names, lines, self.sizes, table.weights), progress)
+        """The sample's columns are this learner's, which `load_sample` sorts by name."""
+        codes, weights = sample.table.codes, sample.table.weights
+        probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
+        # Merging equal rows costs more than it saves unless many are equal.
+        if len(group_rows(probe, self.sizes, probe.shape[1])[1]) < 0.75 * probe.shape[1]:
+            codes, weights = _mixed(JointCounts.tally(self.names, list(codes), self.sizes, weights))
+        dag = self._dag(codes, np.ones(codes.shape[1]) if weights is None else weights, progress)
         most = self.config.most_parents
         if full := [name for name, own in zip(self.names, dag, strict=True) if len(own) >= most]:
             doubts.add(
@@ -66,12 +72,16 @@ class Learner:
         return self._class_of(dag)
 
     def relearn(self, resample: JointCounts) -> Graph:
-        return self._class_of(self._dag(resample, False, _RESAMPLING_BIAS))
+        return self._class_of(self._dag(*_mixed(resample), False, _RESAMPLING_BIAS))
 
-    def _dag(self, rows: JointCounts, progress: bool | None, occupied_cost: float = 0.0) -> Dag:
-        # Sorted rows would hit the same cell time after time, and wait for each other.
-        mixed = np.random.default_rng(0).permutation(len(rows.counts))
-        codes, weights = rows.codes.take(mixed, axis=1), rows.counts[mixed] * self.efficiency
+    def _dag(
+        self,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        progress: bool | None,
+        occupied_cost: float = 0.0,
+    ) -> Dag:
+        weights = weights * self.efficiency
         scores = SubsetScores(codes, self.sizes, weights, self.config, self.backend, occupied_cost)
         search = DagSearch(scores, self.allowed, self.required, self.config, self.seed)
         with progress_bar("Learning the graph", None, progress, "family") as bar:
@@ -82,3 +92,9 @@ class Learner:
         pdag = Pdag(self.names, arcs).equivalence_class()
         pdag = self.rules.orient(pdag) if self.rules else pdag
         return Graph(self.names, pdag.named_arcs(), pdag.named_undirected())
+
+
+def _mixed(rows: JointCounts) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted rows would hit the same cell time after time, and wait for each other."""
+    order = np.random.default_rng(0).permutation(len(rows.counts))
+    return rows.codes.take(order, axis=1), rows.counts[order]

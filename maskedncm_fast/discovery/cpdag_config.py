@@ -25,7 +25,7 @@ class CpdagConfig(Config):
     penalty: float = 1.0  # multiplies log(rows) in either BIC; more gives fewer edges
     prior_rows: float = 1.0  # BDeu's equivalent sample size
     most_parents: int = 8
-    kicks: int = 4  # for each variable, in each search of the orders
+    kicks: int = 2  # for each variable, in each search of the orders
 
     def __post_init__(self) -> None:
         check_choice("score", self.score, SCORES)

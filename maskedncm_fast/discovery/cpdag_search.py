@@ -19,7 +19,7 @@ from .subset_scores import SubsetScores, Task
 
 _MOST_CELLS = 2**22
 _MOST_KICKED_NODES = 2**20  # kicks times nodes in one call: a fraction of a second
-_LAST_SEARCH = 6  # times as long as the others
+_LAST_SEARCH = 10  # times as long as the others
 
 
 class DagSearch:
