@@ -47,11 +47,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--relearn", action="store_true")
     parser.add_argument("--resamples", type=int)
+    parser.add_argument("--graphs", nargs="+", default=GRAPHS)
     options = parser.parse_args()
     warnings.simplefilter("ignore", mf.MaskedNCMWarning)
     print("| Graph | Covered | Width over the ideal | The same, beyond the true range |")
     everything = []
-    for name in GRAPHS:
+    for name in options.graphs:
         found = [trial for seed in range(MODELS) for trial in trials(name, seed, options)]
         show(name, found)
         everything += found

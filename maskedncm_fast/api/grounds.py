@@ -96,9 +96,17 @@ class Grounds:
     def _load(
         self, required: Sequence[str] | None, optional: Sequence[str], doubts: Doubts
     ) -> Sample:
-        design = self._options["sampling_weights"], self._options["cluster"]
-        settings = self._run.backend, doubts, self._reading
-        self._sample = load_sample(self._data, required, optional, *design, *settings)
+        weights, cluster = self._options["sampling_weights"], self._options["cluster"]
+        self._sample = load_sample(
+            self._data,
+            required,
+            optional,
+            weights,
+            cluster,
+            self._run.backend,
+            doubts,
+            self._reading,
+        )
         return self._sample
 
 

@@ -50,6 +50,11 @@ def with_interval(
             f"The interval rests on only {resampler.clusters} clusters. With under "
             f"{_FEW_CLUSTERS}, it may be too narrow."
         )
+    if len(problem.coded) == 1 and np.ptp(resamples.ranges, axis=0).max() < 1e-12:
+        problem.doubts.add(
+            "Every resample gives the same answer, so the interval shows no sampling error. "
+            "Resampling cannot allow for an outcome that the rows never show."
+        )
     interval = _interval(result, problem, resamples, resampler.grouped.groups)
     return replace(result, interval=interval, resamples=resamples, warnings=tuple(problem.doubts))
 
@@ -109,8 +114,9 @@ def _run(
     count, size, done = resampler.plan.resamples, job.batch, []
     batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
     with progress_bar("Resampling", count, problem.study.run.progress, "resample") as bar:
-        for batch in run_tasks(executor, type(job).__call__, batches, job):
-            done.append(batch)
+        results = run_tasks(executor, type(job).__call__, batches, job)
+        for batch, result in zip(batches, results, strict=True):
+            done.append(result)
             bar.update(len(batch))
     return done
 
@@ -122,13 +128,17 @@ def _interval(
     tail, (lows, highs) = (1 - resamples.confidence) / 2, resamples.ranges.T
     below = result.lower - np.quantile(lows, tail, method="weibull")
     above = np.quantile(highs, 1 - tail, method="weibull") - result.upper
-    stretch = 1.0
+    deviations, stretch = -NormalDist().inv_cdf(tail), 1.0
+    if not resamples.relearned:
+        # A far percentile of a few hundred is noisy, so the normal interval is a floor under it.
+        below = max(below, deviations * lows.std(ddof=1))
+        above = max(above, deviations * highs.std(ddof=1))
     if 1 < groups < _FEW_GROUPS:
         from scipy.special import stdtrit  # only now, as it is slow to import
 
-        stretch = stdtrit(groups - 1, tail) / NormalDist().inv_cdf(tail)
+        stretch = -stdtrit(groups - 1, tail) / deviations
     # Values that were sampled carry that error too.
-    noise = -NormalDist().inv_cdf(tail) * result.standard_error
+    noise = deviations * result.standard_error
     below, above = (float(np.hypot(stretch * max(gap, 0), noise)) for gap in (below, above))
     least = sum(min(term.sign * end for end in term.payoff_range) for term in problem.coded)
     most = sum(max(term.sign * end for end in term.payoff_range) for term in problem.coded)

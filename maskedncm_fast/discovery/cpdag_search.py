@@ -45,7 +45,7 @@ class DagSearch:
 
     def run(self, on_family: Callable[[], object]) -> Dag:
         """The best DAG found. `on_family` is called for each group that has been counted."""
-        for child in np.flatnonzero(self.pool.required_count):
+        for child in np.flatnonzero(self.pool.required_count).tolist():
             self.pool.add_required(child)
         self._expand([(node,) for node in range(self.nodes)], on_family)
         kicks, is_settled = self.config.kicks * self.nodes, False

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import networkx as nx
@@ -217,13 +217,13 @@ def _items(what: str, items: Any, example: str) -> list[Any]:
 
 
 def _arcs(option: str, arcs: Any) -> tuple[Edge, ...]:
-    checked = set()
+    checked: set[Edge] = set()
     for arc in _items(f"`{option}`", arcs, "[('a', 'b')]"):
         ends = [str(end) for end in _items(f"Each arc in `{option}`", arc, "('a', 'b')")]
         is_loop = len(set(ends)) == 1 and "*" not in ends[0]
         if len(ends) != 2 or isinstance(arc, set | frozenset) or (is_loop and option == "required"):
             raise KnowledgeError(f"`{option}` holds {arc!r}. Give two variables, the cause first.")
-        checked.update(pairwise(ends))
+        checked.add((ends[0], ends[1]))
     return tuple(sorted(checked))
 
 

@@ -178,3 +178,9 @@ def test_a_network_is_said_to_be_retrained_or_not(retrain):
 def test_bad_input(options, message):
     with pytest.raises(mf.InputError, match=message):
         mf.bound(pd.DataFrame({"x": [0, 1, 1, 0], "y": [0, 1, 0, 1]}), ARROW, QUERY, **options)
+
+
+def test_an_interval_without_any_spread_is_doubted():
+    frame = coins(50).assign(y=lambda own: own.x)
+    with pytest.warns(mf.MaskedNCMWarning, match="no sampling error"):
+        assert half_width(frame) == 0
