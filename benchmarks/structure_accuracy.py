@@ -90,8 +90,8 @@ def main():
     show("Learner", [network.capitalize() for network in NETWORKS])
     for peer in PEERS:
         show(peer, [peer_cell(peer_result(peer, n, options), samples[n][1]) for n in NETWORKS])
-    for score in ("bdeu", "bic"):
-        learned = [(mf.learn_cpdag(rows, config=score), truth) for rows, truth in samples.values()]
+    for score in ("arc_bic", "bdeu", "bic"):
+        learned = [(mf.learn_cpdag(rows, score=score), truth) for rows, truth in samples.values()]
         show(f"`learn_cpdag`, {score}", [distance(arcs_of(own), truth) for own, truth in learned])
 
 

@@ -69,7 +69,8 @@ def test_200_random_classes():
         assert any(set(dag.edges) == set(result.lower_dag.edges) for dag in dags)
         choices = [frozenset((t, tuple(sorted(dag.pred[t]))) for t in targets) for dag in dags]
         shares = {frozenset(row.parents.items()): row.share for row in result.effects.itertuples()}
-        assert shares == pytest.approx({c: n / len(dags) for c, n in Counter(choices).items()})
+        want = {choice: count / len(dags) for choice, count in Counter(choices).items()}
+        assert shares == pytest.approx(want, **EXACT)
         assert result.identified == (np.ptp(values) < 1e-11)
         identified += result.identified
     assert 50 < identified < 170
