@@ -150,7 +150,7 @@ def training_curves(result: Any) -> Any:
         if values.min() > 0 and values.max() > 100 * values.min():
             axes.set_yscale("log")
         elif values.max() > 20 * usual > values.max() / 1e4:  # a spike would flatten the rest
-            axes.set_yscale("symlog", linthresh=usual)
+            axes.set_yscale("symlog", linthresh=10.0 ** math.ceil(math.log10(usual)))
         axes.set_title(short(_CURVES.get(name, name.replace("_", " ")), 40), size=10, **PLAIN)
         axes.set_xlabel("epoch" if is_table else "step", size=9)
         tidy(axes)
