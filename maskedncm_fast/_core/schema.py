@@ -22,58 +22,174 @@ class StoredType(NamedTuple):
 
 
 def _stored(
-    tag: str, location: str, fields: str = "", *, computes: bool = False, **read_from: str
-) -> tuple[str, StoredType]:
-    return tag, StoredType(tag, location, tuple(fields.split()), computes, read_from)
+    tag: str, location: str, fields: str, *, computes: bool = False, **read_from: str
+) -> StoredType:
+    return StoredType(tag, location, tuple(fields.split()), computes, read_from)
 
 
-TYPES = dict(
-    [
-        _stored("graph", "graphs.graph.Graph"),
-        _stored("repair", "graphs.repair.Repair"),
-        _stored("knowledge", "graphs.knowledge.Knowledge"),
-        _stored("cpdag_config", "discovery.cpdag_config.CpdagConfig"),
-        _stored("simulation", "simulation.result.Simulation"),
-        _stored("truth", "simulation.result.Truth"),
-        _stored("bounds", "bounds.result.Bounds"),
-        _stored("resamples", "bounds.resampling_result.Resamples"),
-        _stored("screening", "bounds.screening.Screening"),
-        _stored("possible_effect", "bounds.result.PossibleEffect"),
-        _stored(
-            "causal_model", "inference.causal_model.CausalModel", mechanisms="whole_mechanisms"
-        ),
-        _stored("count_mechanisms", "inference.mechanisms.CountMechanisms", computes=True),
-        _stored("attention_mechanisms", "bounds.attention_mechanisms.AttentionMechanisms"),
-        _stored("trained_network", "bounds.attention_mechanisms.TrainedNetwork"),
-        _stored("feedforward_mechanisms", "bounds.feedforward_mechanisms.FeedForwardMechanisms"),
-        _stored("named_network", "bounds.feedforward_network.NamedNetwork"),
-        _stored("evidence", "bounds.evidence.Evidence"),
-        _stored("data_set", "bounds.evidence.DataSet"),
-        _stored("feedforward_config", "bounds.feedforward_config.FeedForwardConfig"),
-        _stored("sampled_dags_config", "bounds.feedforward_config.SampledDagsConfig"),
-        _stored("run", "bounds.study.Run", computes=True),
-        _stored("counts", "data.counts.Counts"),
-        _stored("joint_counts", "data.counts.JointCounts"),
-        _stored("exact_config", "bounds.config.ExactConfig"),
-        _stored("attention_config", "bounds.config.AttentionConfig"),
-        _stored("structure", "discovery.result.Structure"),
-        _stored("paper_structure", "discovery.paper_result.PaperStructure"),
-        _stored("paper_config", "discovery.paper_config.PaperConfig"),
-        _stored("structural_config", "discovery.structural.config.StructuralConfig"),
-        _stored("numeric_column", "data.numeric_survey.NumericColumn"),
-        _stored("effect", "effects.result.Effect"),
-        _stored("effect_config", "effects.config.EffectConfig"),
-        _stored("outcome_surfaces", "effects.outcome.OutcomeSurfaces"),
-        _stored("decoded_surfaces", "effects.paper.DecodedSurfaces"),
-        _stored("outcome_units", "effects.study.OutcomeUnits"),
-        _stored("basis", "effects.basis.Basis"),
-        _stored("ramps", "effects.basis.Ramps"),
-        _stored("jumps", "effects.jumps.Jumps"),
-        _stored("attention_ncm", "models.attention_ncm.AttentionNCM"),
-        _stored("feedforward_ncm", "models.feedforward.FeedForwardNCM", computes=True),
-        _stored("dual_latent_vae", "models.dual_latent_vae.DualLatentVAE"),
-    ]
-)
+_STORED = [
+    _stored("graph", "graphs.graph.Graph", "nodes directed undirected bidirected latent"),
+    _stored("repair", "graphs.repair.Repair", "graph changes"),
+    _stored(
+        "knowledge",
+        "graphs.knowledge.Knowledge",
+        "required forbidden tiers forbidden_within next_tier_only",
+    ),
+    _stored(
+        "cpdag_config",
+        "discovery.cpdag_config.CpdagConfig",
+        "score penalty prior_rows most_parents kicks",
+    ),
+    _stored("simulation", "simulation.result.Simulation", "name data graph truth seed warnings"),
+    _stored("truth", "simulation.result.Truth", "graph query lower upper value"),
+    _stored(
+        "bounds",
+        "bounds.result.Bounds",
+        "query lower upper complete unsupported_mass worst_case standard_error "
+        "possible_effects lower_model upper_model graph rows method reason search config "
+        "backend device seed history notes warnings interval fitted resamples learned "
+        "knowledge",
+    ),
+    _stored(
+        "resamples",
+        "bounds.resampling_result.Resamples",
+        "confidence ranges clusters retrained edges signs",
+    ),
+    _stored(
+        "screening", "bounds.screening.Screening", "outcome effects bounds graph learned warnings"
+    ),
+    _stored(
+        "possible_effect",
+        "bounds.result.PossibleEffect",
+        "value parent_sets unsupported_mass standard_error",
+    ),
+    _stored(
+        "causal_model",
+        "inference.causal_model.CausalModel",
+        "nodes parents states mechanisms unusable vectors",
+        mechanisms="whole_mechanisms",
+    ),
+    _stored(
+        "count_mechanisms", "inference.mechanisms.CountMechanisms", "counts backend", computes=True
+    ),
+    _stored(
+        "attention_mechanisms",
+        "bounds.attention_mechanisms.AttentionMechanisms",
+        "counts config run networks",
+    ),
+    _stored(
+        "trained_network",
+        "bounds.attention_mechanisms.TrainedNetwork",
+        "module variables misfits losses",
+    ),
+    _stored(
+        "feedforward_mechanisms",
+        "bounds.feedforward_mechanisms.FeedForwardMechanisms",
+        "evidence config run networks",
+    ),
+    _stored("named_network", "bounds.feedforward_network.NamedNetwork", "module variables"),
+    _stored("evidence", "bounds.evidence.Evidence", "data_sets"),
+    _stored("data_set", "bounds.evidence.DataSet", "do counts"),
+    _stored(
+        "feedforward_config",
+        "bounds.feedforward_config.FeedForwardConfig",
+        "loss hidden_width hidden_layers noise_width batch_size learning_rate tolerance "
+        "warm_up_steps steps refinement_steps restarts query_samples mask_learning_rate "
+        "query_weights acyclicity_weight collider_weight",
+    ),
+    _stored(
+        "sampled_dags_config",
+        "bounds.feedforward_config.SampledDagsConfig",
+        "loss hidden_width hidden_layers noise_width batch_size learning_rate tolerance dags steps",
+    ),
+    _stored("run", "bounds.study.Run", "backend device seed progress", computes=True),
+    _stored("counts", "data.counts.Counts", "states bags unusable notes vectors"),
+    _stored("joint_counts", "data.counts.JointCounts", "names codes counts"),
+    _stored(
+        "exact_config",
+        "bounds.config.ExactConfig",
+        "most_parent_sets samples orders policy_iterations orders_per_iteration "
+        "policy_learning_rate baseline_decay entropy_weight query_weight fit_weight "
+        "fit_allowance collider_weight finalists",
+    ),
+    _stored(
+        "attention_config",
+        "bounds.config.AttentionConfig",
+        "most_parent_sets samples orders policy_iterations orders_per_iteration "
+        "policy_learning_rate baseline_decay entropy_weight query_weight fit_weight "
+        "fit_allowance collider_weight finalists width blocks heads hidden noise_size "
+        "noise_width noise_draws table_draws steps most_steps steps_per_iteration batch_rows "
+        "learning_rate weight_decay count_ceiling tolerance",
+    ),
+    _stored(
+        "structure",
+        "discovery.result.Structure",
+        "graph directed_weights bidirected_weights edges history rows dropped_rows method "
+        "config backend device warnings notes",
+    ),
+    _stored(
+        "paper_structure",
+        "discovery.paper_result.PaperStructure",
+        "graph directed_weights bidirected_weights edges history rows dropped_rows method "
+        "config backend device warnings notes model columns reconstruction directed_threshold "
+        "bidirected_threshold",
+    ),
+    _stored(
+        "paper_config",
+        "discovery.paper_config.PaperConfig",
+        "epochs batch_size latent_size dropout learning_rate decay decay_steps decay_rate "
+        "minimum_learning_rate kl_weight kl_end_epoch annealing transition_epoch "
+        "linear_start_epoch cycle bow directed_entropy bidirected_entropy asymmetry symmetry "
+        "directed_sparsity bidirected_sparsity spread_threshold threshold_scale threshold",
+    ),
+    _stored(
+        "structural_config",
+        "discovery.structural.config.StructuralConfig",
+        "basis_functions epochs ordered_epochs learning_rate kl_annealing causal_annealing "
+        "directed_sparsity bidirected_sparsity cycle bow asymmetry entropy order_search "
+        "refine least_gain least_dependence false_edge_rate",
+    ),
+    _stored(
+        "numeric_column",
+        "data.numeric_survey.NumericColumn",
+        "name kind levels mean scale low high",
+    ),
+    _stored(
+        "effect",
+        "effects.result.Effect",
+        "ate interval confidence standard_error adjusted_for treatment treated control "
+        "outcome event rows treated_rows dropped_rows row_effects propensity method config "
+        "backend device warnings columns surfaces units notes",
+    ),
+    _stored(
+        "effect_config",
+        "effects.config.EffectConfig",
+        "tuning_rows tuning_steps fitting_rows landmarks least_propensity",
+    ),
+    _stored("outcome_surfaces", "effects.outcome.OutcomeSurfaces", "basis weights"),
+    _stored("decoded_surfaces", "effects.paper.DecodedSurfaces", "vae arm_codes history"),
+    _stored("outcome_units", "effects.study.OutcomeUnits", "mean scale limits"),
+    _stored("basis", "effects.basis.Basis", "ramps jumps scale landmarks"),
+    _stored("ramps", "effects.basis.Ramps", "source start slope"),
+    _stored("jumps", "effects.jumps.Jumps", "source cut"),
+    _stored(
+        "attention_ncm",
+        "models.attention_ncm.AttentionNCM",
+        "states width blocks heads hidden noise_size noise_width",
+    ),
+    _stored(
+        "feedforward_ncm",
+        "models.feedforward.FeedForwardNCM",
+        "states dimensions hidden noise_width gumbel activation backend",
+        computes=True,
+    ),
+    _stored(
+        "dual_latent_vae",
+        "models.dual_latent_vae.DualLatentVAE",
+        "variables latent_size dropout withheld",
+    ),
+]
+TYPES = {stored.tag: stored for stored in _STORED}
 _BY_LOCATION = {f"{_PACKAGE}.{stored.location}": stored for stored in TYPES.values()}
 
 
