@@ -102,19 +102,13 @@ def _blamed(error: InputError, number: int) -> InputError:
 def _studies(job: BoundingJob, queries: list[Query]) -> dict[Query, Study | InputError]:
     """Each query's study. They all share one, unless they drop different rows."""
     needs = {query: frozenset(job.needed_variables(query)) for query in queries}
-    drops_rows, common = job.reading["missing"] == "drop", frozenset[str]()
-    studies: dict[frozenset[str], Study | InputError] = {}
-    if not drops_rows:
-        studies[common] = _opened(job, common.union(*needs.values()))
-    if not isinstance(shared := studies.get(common), Study):
-        # With no column required, one that is unusable fails only the queries that need it.
-        shared = studies[common] = job.open_study(common)
-    gaps = {
-        q: own.intersection(shared.counts.unusable if drops_rows else ())
-        for q, own in needs.items()
+    # With no column required, one that is unusable fails only the queries that need it.
+    shared = job.open_study(())
+    with_gaps = shared.counts.unusable if job.reading["missing"] == "drop" else ()
+    gaps = {query: own.intersection(with_gaps) for query, own in needs.items()}
+    studies = {
+        columns: _opened(job, columns) if columns else shared for columns in set(gaps.values())
     }
-    for columns in set(gaps.values()) - studies.keys():
-        studies[columns] = _opened(job, columns)
     for columns, study in studies.items():
         if isinstance(study, Study):
             study.run = replace(study.run, progress=False)

@@ -12,7 +12,7 @@ from ..bounds.result import Bounds
 from ..bounds.study import Problem, Run, Study
 from ..data.count_source import Source
 from ..data.counts import Counts, count_table
-from ..data.table import TableOptions
+from ..data.table import TableOptions, doubt_about_labels
 from ..data.vectors import Vectors, count_nodes
 from ..inference.evaluation import SAMPLES
 from ..inference.members import DagClass
@@ -77,6 +77,9 @@ class BoundingJob:
 
 def answer(study: Study, query: Query, approach: Approach, executor: Any = None) -> Bounds:
     problem = Problem(study, query, getattr(approach.config, "samples", SAMPLES))
+    for name in sorted(problem.needed_variables) if study.batch else ():
+        if doubt := doubt_about_labels(name, study.counts.states[name]):
+            problem.doubts.add(doubt)
     if study.dag_class.is_one_of_several_dags and not (study.experiments or _is_known(study)):
         problem.doubts.add(
             "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "

@@ -1,5 +1,6 @@
 """`method="attention"`: every value comes from a trained attention E-NCM."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from .attention_mechanisms import AttentionMechanisms
 from .config import AttentionConfig
 from .exact import evaluate
 from .policy import search_by_policy
-from .study import Batch, NetworkNeededError, Problem, Search, Solution, Study
+from .study import Batch, Finding, NetworkNeededError, Problem, Search, Solution, Study
 
 
 def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
@@ -30,14 +31,34 @@ def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution
         mechanisms = train(study, families_of(problem, members), config)
     if doubt := mechanisms.doubt_about(families_of(problem, members)):
         problem.doubts.add(doubt)
+    findings = evaluate(problem, members, mechanisms)
+    if not doubt:
+        _check_against_counts(problem, findings)
     return Solution(
         "attention",
         "enumerate" if complete else "policy",
-        evaluate(problem, members, mechanisms),
+        findings,
         complete,
         study.run.device,
         {"loss": mechanisms.losses, **history},
     )
+
+
+def _check_against_counts(problem: Problem, findings: list[Finding]) -> None:
+    """Probabilities that fit well can still give a wrong mean, when a rare state is very large."""
+    is_probability = all(term.payoff_range == (0, 1) for term in problem.coded)
+    tolerance = 0.04 + 2 / math.sqrt(problem.study.counts.total)
+    for found in findings:
+        counted = problem.counted(found.member)
+        low, high = counted.worst_case
+        margin = tolerance * max(counted.spread, 0.5 if is_probability else 1e-6 * abs(high))
+        margin += 4 * (found.standard_error + counted.standard_error)
+        if not low - margin <= found.value <= high + margin:
+            problem.doubts.add(
+                f"The network gives {found.value:.4g} where the counts allow only [{low:.4g}, "
+                f"{high:.4g}]. Unless the rows are too few to trust those, use method='exact'."
+            )
+            return
 
 
 def families_of(problem: Problem, members: Iterable[Member]) -> set[Family]:

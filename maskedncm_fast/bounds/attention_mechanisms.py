@@ -96,7 +96,9 @@ class AttentionMechanisms(Mechanisms):
                 self.cache.put(family, table)
 
     def _owner(self, family: Family) -> int:
-        return next((i for i, known in enumerate(self.networks) if family in known.misfits), 0)
+        if not self.networks:
+            return 0  # the unfinished fit of a search
+        return [family in known.misfits for known in self.networks].index(True)
 
     def _read(
         self, owner: int, families: list[Family], parent_codes: list[np.ndarray]

@@ -126,7 +126,7 @@ class _PolicySearch:
             decoder = OrderPolicy(self.pdag, self.targets, True)
             decoder.scores = agent.policy.scores
             chosen.append(self._member_candidate(decoder.draw(None, self.targets).order).member)
-        if self.learner and self.config.finalists:
+        if self.learner and self.config.finalists and self.values:
             # Values from early in training are stale.
             self._judge([_Candidate(m) for m in self._extremes(4 * self.config.finalists)])
         elif self.config.finalists:

@@ -175,7 +175,7 @@ class TableEncoder:
                 "can bias the result."
             )
         for name in states if self.required is None else states.keys() & set(self.required):
-            if doubt := _doubt_about_labels(name, states[name]):
+            if doubt := doubt_about_labels(name, states[name]):
                 self.reading.doubts.add(doubt)
 
     def notes(self) -> tuple[str, ...]:
@@ -247,7 +247,7 @@ class TableEncoder:
             raise missing_values(name, None if is_chunk else int(absent.sum()), first) from None
 
 
-def _doubt_about_labels(name: str, states: pd.Index) -> str | None:
+def doubt_about_labels(name: str, states: pd.Index) -> str | None:
     if states.dtype.kind != "O" or len(states) > 1000:
         return None
     texts = [state for state in states if isinstance(state, str) and state != MISSING_STATE]

@@ -119,6 +119,8 @@ class Graph(Presentable):
             if dag.undirected or dag.bidirected:
                 return False
             dag = dag.to_networkx()
+        if not isinstance(dag, nx.DiGraph):
+            raise GraphError(f"`dag` cannot be a {type(dag).__name__}. Give a Graph or a DiGraph.")
         if sorted(map(str, dag.nodes)) != list(own.names) or not nx.is_directed_acyclic_graph(dag):
             return False
         return own.has_member(Pdag(own.names, ((str(a), str(b)) for a, b in dag.edges)))

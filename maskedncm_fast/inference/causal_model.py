@@ -57,7 +57,10 @@ class CausalModel(Saveable):
     @cached_property
     def whole_mechanisms(self) -> Mechanisms:
         """The mechanisms, with any that the query did not need fitted too."""
-        return self.mechanisms.covering([(name, self.parents[name]) for name in self._usable({})])
+        # An intervention can cut a variable off from an unusable ancestor, so those are fitted too.
+        families = sorted(self.parents.items())
+        usable = self.states.keys()
+        return self.mechanisms.covering([f for f in families if usable >= {f[0], *f[1]}])
 
     def sample(
         self, rows: int, *, do: Mapping[Any, Any] | None = None, seed: int = 0

@@ -12,7 +12,7 @@ from .mechanisms import Dag, Family, Mechanisms
 from .sampling import ancestral_order, sample_codes
 
 SAMPLES = 200_000
-_MOST_SAMPLED_CELLS = 2**26
+_MOST_SAMPLED_BYTES = 2**26
 
 # A term's masses have three axes. The first is whether rows for unseen parent values are filled in
 # or zeroed. The second is which events must hold: none, the conditions, or the conditions and the
@@ -28,6 +28,7 @@ class Estimate:
     unsupported_share: float  # the most that this mass can be of what meets the conditions
     worst_case: tuple[float, float]  # the value's range, whatever those rows hold
     standard_error: float  # zero, unless the value was sampled
+    spread: float  # the outcome's standard deviation
 
 
 def needed_families(query: CodedQuery, dag: Dag) -> list[Family]:
@@ -59,6 +60,7 @@ def estimate(
         max(first.unsupported_share, second.unsupported_share),
         (first.worst_case[0] - second.worst_case[1], first.worst_case[1] - second.worst_case[0]),
         math.hypot(first.standard_error, second.standard_error),
+        math.hypot(first.spread, second.spread),
     )
 
 
@@ -83,17 +85,15 @@ def _estimate_term(
         raise QueryError(f"The conditions of {term.text} {fate}. Use states that occur together.")
     lowest, highest = term.payoff_range
     value = min(max(filled / filled_given, lowest), highest)
-    error = 0.0
-    if draws:
-        variance = float(masses[0, -1] @ term.payoff**2) / filled_given - value**2
-        error = math.sqrt(max(variance, 0) / (draws * filled_given))
+    spread = math.sqrt(max(float(masses[0, -1] @ term.payoff**2) / filled_given - value**2, 0))
+    error = spread / math.sqrt(draws * filled_given) if draws else 0.0
     missing = max(totals[0][0] - totals[-1][0], 0.0)
     if not missing:
-        return Estimate(value, 0.0, 0.0, (value, value), error)
+        return Estimate(value, 0.0, 0.0, (value, value), error, spread)
     reach = seen_given + missing
     low, high = (seen + missing * lowest) / reach, (seen + missing * highest) / reach
     worst_case = max(min(low, value), lowest), min(max(high, value), highest)
-    return Estimate(value, min(missing, 1.0), missing / reach, worst_case, error)
+    return Estimate(value, min(missing, 1.0), missing / reach, worst_case, error, spread)
 
 
 def _eliminated_masses(
@@ -146,7 +146,9 @@ def _sampled_masses(
     term: CodedTerm, dag: Dag, mechanisms: Mechanisms, seed: int, samples: int
 ) -> tuple[np.ndarray, int]:
     order = ancestral_order(dag, term.observed, term.do)
-    rows = min(samples, max(1000, _MOST_SAMPLED_CELLS // len(order)))
+    # A row costs a byte for each variable, and perhaps a few numbers for each state of one.
+    row_bytes = len(order) + 32 * max(mechanisms.sizes[name] for name in order)
+    rows = min(samples, max(100, _MOST_SAMPLED_BYTES // row_bytes))
     batches = -(-samples // rows)
     masses = np.zeros((2, 3, len(term.payoff)))
     for batch in range(batches):

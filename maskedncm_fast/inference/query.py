@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,13 +89,13 @@ class Query:
 
     def __init__(
         self,
-        outcome: Mapping[Any, Any] | str,
+        outcome: Mapping[Any, Any] | str | int,
         *,
         do: Mapping[Any, Any] | None = None,
         given: Mapping[Any, Any] | None = None,
     ) -> None:
         term = Term(
-            outcome if isinstance(outcome, str) else _conditions("outcome", outcome),
+            str(outcome) if isinstance(outcome, str | int) else _conditions("outcome", outcome),
             settings_of(do),
             _conditions("given", {} if given is None else given),
         )
@@ -145,15 +145,23 @@ def _conditions(role: str, states: Any) -> tuple[Condition, ...]:
         raise QueryError(f"`{role}` maps names to states, as in {{'x': 1}}; it is not {states!r}.")
     conditions = []
     for name, state in states.items():
-        is_several = isinstance(state, list | tuple | set | frozenset | range | np.ndarray)
-        values = [
-            v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v
-            for v in (state if is_several else [state])
-        ]
+        is_several = isinstance(state, Iterable) and not isinstance(state, str | bytes)
+        is_several = is_several and getattr(state, "ndim", 1) > 0
+        values = [_plain_state(value) for value in (state if is_several else [state])]
         if not values:
             raise QueryError(f"`{role}` gives {name!r} no states. List one or more.")
         conditions.append(Condition(str(name), "in", tuple(sorted(values, key=str))))
     return tuple(conditions)
+
+
+def _plain_state(state: Any) -> Any:
+    if isinstance(state, np.floating):
+        return float(str(state))  # a float32 0.1 is 0.1, and not 0.10000000149
+    if hasattr(state, "item") and getattr(state, "ndim", None) == 0:
+        return state if isinstance(state, np.datetime64) else state.item()
+    if not isinstance(state, Hashable):
+        raise QueryError(f"{state!r} cannot be a state. Give a label, or a list of labels.")
+    return state
 
 
 def bare_value(word: str) -> Any:

@@ -32,8 +32,9 @@ def number_in(label: Any) -> float | None:
 
 
 def labels_of(states: pd.Index) -> list[Any]:
-    # As Python floats, float32 states would print digits that the user never typed.
-    return list(states.to_numpy()) if states.dtype == np.float32 else states.tolist()
+    # Widened directly, float32 states would gain digits that the user never typed.
+    is_narrow = states.dtype == np.float32
+    return [float(str(state)) for state in states.to_numpy()] if is_narrow else states.tolist()
 
 
 def state_code(name: str, wanted: Any, states: pd.Index) -> int:

@@ -54,7 +54,8 @@ class Trainer:
         state = np.zeros((3, sum(self.lengths)), np.float32)
         flat = [network.get_parameter(name).detach().cpu().numpy() for name in self.shapes]
         np.concatenate(flat, axis=None, out=state[0, : sum(self.lengths[:-1])])
-        self.state = torch.from_numpy(state).to(device)
+        with torch.inference_mode(False):
+            self.state = torch.from_numpy(state).to(device)
         self.steps_done = 0
 
     def run(
@@ -114,6 +115,7 @@ class Trainer:
         means = logits.double().softmax(-1).mean(0).cpu().numpy()
         return means[np.arange(means.shape[1]) < sizes[:, None]]
 
+    @torch.inference_mode(False)
     def _run_in_torch(
         self,
         rows: Rows,

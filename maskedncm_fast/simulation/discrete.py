@@ -112,9 +112,13 @@ def regional_model(
             if best_merit[0] and widest < 1e-9 and attempt >= 5:
                 break
             bar.update()
+    is_supported, gap = best_merit
     doubts.add(
-        f"No model drawn had a supported query with true bounds {min_gap:g} apart. The best, whose "
-        f"gap is {best_merit[1]:.3f}, was kept. Lower `min_gap`, or ask another query."
+        f"No model drawn had true bounds {min_gap:g} apart. The best, whose gap is {gap:.3f}, was "
+        "kept. Lower `min_gap`, or ask another query."
+        if is_supported
+        else "In every model drawn, some values of a target's parents all but rule out its state, "
+        "so the data may not support the query. Use fewer states."
     )
     return best
 

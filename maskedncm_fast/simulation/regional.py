@@ -9,7 +9,7 @@ from .._core.errors import InputError
 from ..inference.mechanisms import Dag, Family
 
 _REGIONS = 40
-_MOST_PARENT_VALUES = 2**20
+_MOST_CELLS = 2**24
 
 
 def regional_tables(
@@ -24,10 +24,10 @@ def regional_tables(
     tables = {}
     for (child, parents), lengths in zip(families, _visible_lengths(len(dag), rng), strict=True):
         rows, states = math.prod(sizes[parent] for parent in parents), sizes[child]
-        if rows > _MOST_PARENT_VALUES:
+        if rows * max(states, 16) > _MOST_CELLS:
             raise InputError(
-                f"The parents of {child!r} have {rows:,} values, and a simulated table can have "
-                f"{_MOST_PARENT_VALUES:,}. Give it fewer parents, or them fewer states."
+                f"{child!r} has {states:,} states for each of its parents' {rows:,} values, which "
+                "is too large a table to simulate. Use fewer parents or fewer states."
             )
         lengths = lengths[lengths > 0]
         outputs = (rng.random((rows, len(lengths))) * states).astype(np.int64)

@@ -161,3 +161,14 @@ def test_dask_gives_the_local_results_though_a_worker_is_killed(folder):
     assert as_dicts(neural) == as_dicts(
         mf.bound_many(KITE.data, KITE.graph, QUERIES[:3], method="attention")
     )
+
+
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_a_doubt_about_labels_reaches_just_the_queries_that_use_them(missing):
+    data = KITE.data.assign(Z=KITE.data.Z.map({0: "no", 1: "yes", 2: "Yes"}))
+    graph = mf.Graph(list("WXYZ"), [("W", "Y"), ("X", "Y"), ("Y", "Z")])
+    with pytest.warns(mf.MaskedNCMWarning, match="1 of 2 results"):
+        found = mf.bound_many(
+            data, graph, ["P(Y=1 | do(X=0))", "P(Z=no | do(X=0))"], missing=missing
+        )
+    assert found[0].warnings == () and "differ only in case" in found[1].warnings[0]

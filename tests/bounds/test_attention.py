@@ -108,3 +108,49 @@ def test_only_needed_variables_are_trained_until_a_model_is_sampled():
         np.random.get_state()[1].tolist(),
         torch.get_rng_state().tolist(),
     )
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+def test_variables_below_an_unusable_column_are_fitted_before_they_are_used():
+    data = mf.simulate("clique", seed=2).data.assign(U=[None, *[0] * 9999])
+    graph = mf.Graph(list("UZXY"), [("U", "Z"), ("Z", "X"), ("X", "Y"), ("Z", "Y")])
+    network, counts = (
+        mf.bound(data, graph, "P(Y=1 | do(Z=1, X=1))", method=method).upper_model
+        for method in ("attention", "exact")
+    )
+    expected = counts.probability("P(Y=1 | do(Z=1))")
+    assert network.probability("P(Y=1 | do(Z=1))") == pytest.approx(expected, abs=0.005)
+    assert network.sample(50_000, do={"Z": 1}).Y.mean() == pytest.approx(expected, abs=0.01)
+
+
+def test_a_mean_that_a_huge_rare_state_distorts_is_reported():
+    data = mf.simulate("clique", rows=5000).data.astype(int)
+    data.loc[data.index[data.X == 0][:50], "Y"] = 10**7
+    graph = mf.Graph(list("ZXY"), [("Z", "Y"), ("X", "Y")])
+    with pytest.warns(mf.MaskedNCMWarning, match="the counts allow only"):
+        mf.bound(data, graph, "E[Y | do(X=1)]", method="attention")
+
+
+def test_a_search_that_never_draws_a_member_still_returns_members():
+    names = [f"v{i}" for i in range(30)]
+    case = mf.simulate(mf.Graph(names, undirected=itertools.pairwise(names)), rows=2000)
+    config = mf.AttentionConfig(orders="any", policy_iterations=2)
+    options = {"method": "attention", "search": "policy", "config": config}
+    assert case.graph.has_member(
+        mf.bound(case.data, case.graph, "P(v5=1 | do(v4=0))", **options).lower_dag
+    )
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_reference_trains_whatever_the_callers_autograd_mode(mode):
+    chain = mf.simulate("chain", rows=500)
+    arguments = (chain.data, chain.graph, chain.truth.query)
+    options = {
+        "method": "attention",
+        "backend": "reference",
+        "config": mf.AttentionConfig(most_steps=5),
+    }
+    with mode():
+        found = mf.bound(*arguments, **options)
+    assert ends(found) == ends(mf.bound(*arguments, **options))

@@ -61,3 +61,11 @@ def test_states_that_share_a_value_are_told_apart_or_refused():
     assert state_code("y", 2**60 + 1, pd.Index([2**60, 2**60 + 1])) == 1
     with pytest.raises(mf.QueryError, match="could be any of"):
         state_code("y", 1, pd.Index(["01", "1.0"]))
+
+
+def test_states_and_names_may_come_straight_from_a_table():
+    assert mf.Query({"y": np.float32(0.1)}) == as_query("P(y=0.1)")
+    assert mf.Query({"y": pd.Series([1, 0])}) == as_query("P(y in {0, 1})")
+    assert mf.Query(2, do={0: np.array(1)}) == as_query("E[2 | do(0=1)]")
+    with pytest.raises(mf.QueryError, match="cannot be a state"):
+        mf.Query({"y": [[0]]})

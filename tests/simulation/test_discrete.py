@@ -61,3 +61,8 @@ def test_real_barley_with_its_67_sorts_is_bounded(public_data):
 def test_an_unknown_name_suggests_the_nearest():
     with pytest.raises(mf.InputError, match="Did you mean 'barley'"):
         mf.simulate("barly")
+
+
+def test_a_table_too_large_to_hold_is_refused():
+    with pytest.raises(mf.InputError, match="too large a table"):
+        mf.simulate("clique", rows=10, states=1000)
