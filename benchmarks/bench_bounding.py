@@ -145,7 +145,10 @@ def pgmpy_values(data, dags):
         model = DiscreteBayesianNetwork([(p, c) for c, parents in dag.items() for p in parents])
         for child, parents in dag.items():
             if (child, parents) not in tables:
-                counts = get_state_counts(data, states, child, list(parents)).to_numpy(float)
+                counts = get_state_counts(data, states, child, list(parents)).to_numpy(
+                    float, copy=True
+                )
+                counts[:, counts.sum(axis=0) == 0] = 1
                 table = TabularCPD(
                     child, 2, counts, list(parents) or None, [2] * len(parents) or None
                 )
