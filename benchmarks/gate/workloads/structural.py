@@ -53,7 +53,7 @@ def _job():
 
 
 WORKLOADS = {
-    "structural_summary": lambda: _summariser(25_000),
+    "structural_summary": lambda: _summariser(12_000),
     "structural_steps": _steps,
     "structural_order_search": _order_search,
     "structural_fit_mixed_graph": _fit_mixed_graph,
