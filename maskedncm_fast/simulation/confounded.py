@@ -131,7 +131,7 @@ def _draw_edges(
     pairs = list(itertools.combinations(order, 2))
     if published:
         ordered_pairs = 2 * len(pairs)
-        has_arc = (random.random((2, len(pairs))) < arcs / ordered_pairs).any(axis=0)
+        has_arc = random.random((2, len(pairs))).min(axis=0) < arcs / ordered_pairs
         is_confounded = random.random(len(pairs)) < confounders / ordered_pairs
         is_confounded &= ~(has_arc & bow_free)
     else:

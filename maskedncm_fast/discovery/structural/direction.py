@@ -94,8 +94,8 @@ def unoriented_arcs(problem: Problem, levels: np.ndarray, links: np.ndarray) -> 
     reversible = reversible_arcs(problem, levels)
     known += [arc for arc in reversible if weigh_direction(problem, levels, *arc)[0] > 0]
     count = len(levels)
-    for pair in np.argwhere(np.triu(links)).tolist():
-        hidden = [(count, end) for end in pair]
+    for ends in np.argwhere(np.triu(links)).tolist():
+        hidden = [(count, end) for end in ends]
         arcs, known, count = arcs + hidden, known + hidden, count + 1
     names = [str(node) for node in range(count)]
     pattern = Pdag(names, [(names[a], names[b]) for a, b in arcs]).equivalence_class()

@@ -99,7 +99,7 @@ class Problem:
         """
         blocks = self.blocks
         highest = np.where(self.constraints.allowed.T, 2, 0).astype(np.int8, order="C")
-        for child in np.flatnonzero(self.discrete):
+        for child in np.flatnonzero(self.discrete).tolist():
             shares = (blocks.gram[blocks.span(child, 1)] ** 2).sum(axis=0)
             curved = np.bincount(blocks.owner, shares * blocks.is_curved)
             mostly_linear = curved < np.bincount(blocks.owner, shares * ~blocks.is_curved)

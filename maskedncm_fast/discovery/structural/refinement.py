@@ -117,7 +117,7 @@ class Refinement:
 
     def _prefer_plain_causes(self) -> None:
         """Training finds links cheaper than linear arcs. Undo that where arcs suffice."""
-        for members in districts(self.fit.links, self.fit.links.any(axis=0)):
+        for members in districts(self.fit.links, self.fit.links.sum(axis=0) > 0):
             if self._try_plain(members, np.outer(members, members), least=0):
                 continue
             for variable in np.flatnonzero(members):
