@@ -156,8 +156,8 @@ class MmdLoss:
             for data_set in evidence.data_sets
         ]
 
-    def __call__(self, mask: Tensor) -> Tensor:
-        return torch.stack([term(mask) for term in self._terms]).mean()
+    def __call__(self, mask: Tensor, rounded: bool = False) -> Tensor:
+        return torch.stack([term(mask, rounded) for term in self._terms]).mean()
 
 
 class _MmdTerm:
@@ -189,9 +189,14 @@ class _MmdTerm:
         self._states = pad(module.state, (0, 1), value=-1)[self._columns][:, None]
         self._off = -pad(module.binary.float(), (0, 1))[self._columns][:, None]
 
-    def __call__(self, mask: Tensor) -> Tensor:
+    def __call__(self, mask: Tensor, rounded: bool) -> Tensor:
         values = self._module(
-            mask, self._rows, plan=self._plan, do=self._do, generator=self._generator
+            mask,
+            self._rows,
+            plan=self._plan,
+            do=self._do,
+            rounded=rounded,
+            generator=self._generator,
         )
         drawn = pad(values, (0, 1))[:, self._columns].transpose(0, 1)
         codes = self._codes[self._draws(self._rows, self._generator)]

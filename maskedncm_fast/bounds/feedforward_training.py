@@ -82,7 +82,8 @@ class Trainer:
         else:
             (dag,) = dags
             mask = self.named.tensor(self.named.adjacency(dag.items()))
-            loss, is_exact = partial(self.mmd_loss(mask), mask), False
+            # A soft output can match the data by sitting at its mean, which rounds to one state.
+            loss, is_exact = partial(self.mmd_loss(mask), mask, rounded=True), False
         for step in range(steps):
             rate = cosine_decay(step, initial=self.config.learning_rate, decay_steps=steps)
             self._optimiser.param_groups[0]["lr"] = rate

@@ -236,7 +236,7 @@ class FeedForwardNCM(nn.Module, Saveable):
     ) -> Tensor:
         """[..., rows, C]: each MLP's logits on reading `values`. A binary logit is the log-odds.
 
-        `noise` is [rows, n, noise_width], and is needed unless that width is 0.
+        `noise` is [rows, n, noise_width] in [0, 1], and is needed unless that width is 0.
         """
         plan = plan or self.likelihood_plan(mask)
         if not isinstance(plan, ValuationPlan) or (plan.depth, plan.output[0]) != (1, "identity"):
@@ -278,7 +278,7 @@ class FeedForwardNCM(nn.Module, Saveable):
     def _valuation(self, noise: Tensor, mask: Tensor, **options: Any) -> Tensor:
         weights, biases = list(self.weights), list(self.biases)
         return synchronous_valuation(
-            noise,
+            4 * noise - 2 if self.noise_width else noise,  # centred, and as wide as the values
             mask,
             weights,
             biases,
