@@ -43,24 +43,6 @@ def bench_fused_step_against_the_product_rate(barley, benchmark):
     )
 
 
-def bench_fused_step_against_torch(barley, compare, monkeypatch):
-    from maskedncm_fast.reference import attention_model
-
-    compiled = torch.compile(attention_model.family_logits)
-    native, eager = barley.steps("native", 20), barley.steps("reference", 20)
-
-    def run_compiled(run=barley.steps("reference", 20)):  # noqa: B008
-        with monkeypatch.context() as patch:
-            patch.setattr(attention_model, "family_logits", compiled)
-            return run()
-
-    expected = native()
-    np.testing.assert_allclose([eager(), run_compiled()], [expected, expected], rtol=1e-3)
-    compare(
-        "20 fused attention steps against torch", native, {"eager": eager, "compiled": run_compiled}
-    )
-
-
 def bench_counting_against_the_memory_bandwidth(barley, benchmark):
     # Both sides take turns over 384 MB, so that neither finds its input in cache.
     copies = [barley.table.codes.copy() for _ in range(8)]

@@ -1,7 +1,4 @@
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
@@ -79,24 +76,13 @@ def bench_mmd(compare, features):
     compare(measure, ours, {"torch": theirs}, at_least=3, rounds=21)
 
 
-_ANDES = """
-import resource, sys, torch
-import maskedncm_fast as mf
-from valuation_cases import class_mask, valuation_step
-
-mask = class_mask(mf.read_graph(sys.argv[1]).cpdag())
-step = valuation_step(mf.ops.synchronous_valuation, mask)
-before = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
-assert all(tensor.isfinite().all() for tensor in step())
-peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print((int(peak.split()[1]) * 1024 - before) / 1e6)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory from /proc")
 def bench_memory_on_andes(public_data):
-    command = [sys.executable, "-c", _ANDES, str(public_data / "networks" / "andes.bif.gz")]
-    grown = float(subprocess.check_output(command, cwd=Path(__file__).parent))
+    grown = harness.peak_megabytes(
+        "from valuation_cases import class_mask, valuation_step\n"
+        f"graph = mf.read_graph({str(public_data.resolve() / 'networks/andes.bif.gz')!r}).cpdag()\n"
+        "step = valuation_step(mf.ops.synchronous_valuation, class_mask(graph))",
+        "assert all(tensor.isfinite().all() for tensor in step())",
+    )
     harness.report(
         "`synchronous_valuation`, memory with its backward, Andes's soft mask, 1,000 samples",
         grown,

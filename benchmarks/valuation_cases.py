@@ -23,7 +23,7 @@ def barley_mask(soft):
     return class_mask(barley().cpdag() if soft else barley())
 
 
-def valuation_step(valuation, mask, samples=1000, hidden=128, device="cpu"):
+def valuation_step(valuation, mask, samples=1000, hidden=128, device="cpu", depth=None):
     """A call that returns the values and the gradients of the mask and every layer.
 
     The networks are those of the paper's Table 1: two hidden layers and one noise input.
@@ -38,7 +38,7 @@ def valuation_step(valuation, mask, samples=1000, hidden=128, device="cpu"):
     biases = [uniform(*shape[:-1], limit=0.1).requires_grad_() for shape in shapes]
     noise, upstream = uniform(samples, n, 1), uniform(samples, n) / samples
     mask = mask.to(device, copy=True).requires_grad_()
-    plan = ops.ValuationPlan(mask)
+    plan = ops.ValuationPlan(mask, depth=depth)
 
     def run():
         values = valuation(noise, mask, weights, biases, plan=plan)
