@@ -41,6 +41,7 @@ def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution
         complete,
         study.run.device,
         {"loss": mechanisms.losses, **history},
+        fitted=doubt is None,
     )
 
 

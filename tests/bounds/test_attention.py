@@ -50,7 +50,7 @@ def test_values_come_from_the_network_and_a_poor_fit_is_reported():
     config = mf.AttentionConfig(learning_rate=0, most_steps=1)
     with pytest.warns(mf.MaskedNCMWarning, match="fits the data poorly"):
         found = mf.bound(kite.data, kite.graph, kite.truth.query, method="attention", config=config)
-    assert ends(found) == pytest.approx((0.5, 0.5), abs=0.06)
+    assert not found.fitted and ends(found) == pytest.approx((0.5, 0.5), abs=0.06)
     assert found.worst_case == pytest.approx((kite.truth.lower, kite.truth.upper), abs=0.02)
 
 
