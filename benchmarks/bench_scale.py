@@ -60,7 +60,11 @@ def bench_ten_times_the_work(barley, benchmark, what):
         data, chain = bounding_cases.chain(500 * scale, 10_000)
         return lambda: mf.bound(data, chain, f"P(v{500 * scale - 1}=1 | do(v1=0))", method="exact")
 
-    own, times = harness.interleave(benchmark, job(10), {"small": job(1)}, 3)
+    # Ten small jobs to a round, so that each side pays its share of Python's rare full collections.
+    small = job(1)
+    baseline = {"ten": lambda: harness.seconds_of(small, 10)}
+    own, times = harness.interleave(benchmark, job(10), baseline, 3)
+    times["small"] = times["ten"] / 10
     start = {"rows": "10^6", "nodes": "a chain of 500", "queries": "100"}[what]
     harness.report(
         f"Ten times the {what}, from {start}: the time",

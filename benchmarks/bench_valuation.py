@@ -25,7 +25,7 @@ def bench_against_the_torch_loop(compare, kind, at_least):
     ours()
     measure = f"`synchronous_valuation`, forward and backward, Barley's {kind} mask, 1,000 samples"
     baselines = {"batched torch loop": theirs}
-    compare(measure, ours, baselines, at_least=at_least, rounds=1, warm_up=False)
+    compare(measure, ours, baselines, at_least=at_least, rounds=3, warm_up=False)
 
 
 def bench_share_of_the_product_rate(benchmark):
@@ -61,10 +61,10 @@ def bench_two_threads(benchmark, name):
         with harness.threads(count):
             step()
 
-    two, others = harness.interleave(benchmark, partial(on, 2), {"one": partial(on, 1)}, 3)
-    harness.report(
-        f"`{name}`, two threads against one", others["one"] / two, at_least=1.7, unit="x"
-    )
+    two, others = harness.interleave(benchmark, partial(on, 2), {"one": partial(on, 1)}, 7)
+    detail = f"{harness.duration(two)}; one {harness.duration(others['one'])}"
+    measure = f"Two threads against one: `{name}`"
+    harness.report(measure, others["one"] / two, at_least=1.7, unit="x", detail=detail)
 
 
 @pytest.mark.parametrize("features", [4, 48])

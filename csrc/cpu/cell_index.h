@@ -18,8 +18,12 @@ MASKEDNCM_INLINE void sum_strides(const Code* codes, int64_t column_stride, cons
   for (int64_t i = 0; i < column_count; ++i) {
     const Code* __restrict column = codes + columns[i] * column_stride;
     const Index stride = Index(strides[i]);
-    for (int64_t row = 0; row < rows; ++row)
-      sums[row] += Index(std::uint32_t(column[row]) * stride);
+    if (stride == 1) {
+      for (int64_t row = 0; row < rows; ++row) sums[row] += Index(column[row]);
+    } else {
+      for (int64_t row = 0; row < rows; ++row)
+        sums[row] += Index(std::uint32_t(column[row]) * stride);
+    }
   }
   // A code out of range gives a wrong cell, but never one outside the table.
   for (int64_t row = 0; row < rows; ++row) cells[row] = std::min(sums[row], last);
@@ -30,7 +34,11 @@ template <class Code>
 void cell_indices(const Code* codes, int64_t column_stride, const int64_t* columns,
                   const int64_t* strides, int64_t column_count, int64_t rows, int64_t cell_count,
                   std::uint32_t* cells) {
-  if (rows == kIndexTile && cell_count <= 1 << 16) {  // narrow sums fill a vector twice as well
+  // Narrow sums fill a vector better.
+  if (rows == kIndexTile && cell_count <= 1 << 8 && sizeof(Code) == 1) {
+    sum_strides(codes, column_stride, columns, strides, column_count, kIndexTile,
+                std::uint8_t(cell_count - 1), cells);
+  } else if (rows == kIndexTile && cell_count <= 1 << 16) {
     sum_strides(codes, column_stride, columns, strides, column_count, kIndexTile,
                 std::uint16_t(cell_count - 1), cells);
   } else {

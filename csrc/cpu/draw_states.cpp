@@ -25,6 +25,17 @@ MASKEDNCM_INLINE Vec<float> look_up(const float* table, Indices index) {
 #endif
 }
 
+// Counts in `drawn` the rows whose uniform is at or past their table row's threshold.
+template <bool is_first>
+MASKEDNCM_INLINE void count_passed(const float* __restrict thresholds, const float* uniforms,
+                                   const std::uint32_t* table_row,
+                                   std::uint32_t* __restrict drawn) {
+  _Pragma("GCC unroll 4") for (int64_t at = 0; at < kIndexTile; at += kWidth) {
+    const auto passed = Indices(load(uniforms + at) >= look_up(thresholds, load(table_row + at)));
+    store(drawn + at, (is_first ? Indices{} : load(drawn + at)) - passed);
+  }
+}
+
 template <class Code>
 void draw_states(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> parents,
                  In<int64_t> strides, In<int64_t> chosen, In<float> cumulative, int64_t states,
@@ -41,15 +52,16 @@ void draw_states(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> paren
   require_indices(chosen, table_rows, "a chosen row is not in the table");
 
   // A small table is held state by state in vectors, and read by shuffling.
-  const bool in_registers = table_rows <= 2 * kWidth && states <= 8;
+  const bool in_registers = table_rows <= 2 * kWidth && states >= 2 && states <= 8;
   alignas(64) float by_state[8][2 * kWidth] = {};
   for (int64_t cell = 0; in_registers && cell < cumulative.size; ++cell) {
     by_state[cell % states][cell / states] = cumulative[cell];
   }
 
-  const RandomStream random(seed, stream);
   parallel_for((rows + kIndexTile - 1) / kIndexTile, 16, [&](int64_t begin, int64_t end, int) {
     alignas(64) std::uint32_t table_row[kIndexTile] = {}, drawn[kIndexTile] = {};
+    alignas(64) float uniforms[kIndexTile];
+    const RandomStream random(seed, stream);
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t first = tile * kIndexTile, count = std::min(kIndexTile, rows - first);
       if (chosen.empty()) {
@@ -58,21 +70,17 @@ void draw_states(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> paren
       } else {
         std::copy_n(&chosen[first], count, table_row);
       }
-      for (int64_t at = 0; at < count; at += kWidth) {
-        const Vec<float> uniform = random.consecutive_uniforms(std::uint32_t(first + at));
-        Indices state{};
-        if (in_registers) {
-          for (int64_t s = 0; s + 1 < states; ++s) {
-            state -= Indices(uniform >= look_up(by_state[s], load(table_row + at)));
-          }
-          store(drawn + at, state);
-          continue;
-        }
-        for (int lane = 0; lane < kWidth; ++lane) {
-          const float* own = &cumulative[table_row[at + lane] * states];
+      random.fill_uniforms(std::uint32_t(first), kIndexTile, uniforms);
+      if (in_registers) {
+        count_passed<true>(by_state[0], uniforms, table_row, drawn);
+        for (int64_t s = 1; s + 1 < states; ++s)
+          count_passed<false>(by_state[s], uniforms, table_row, drawn);
+      } else {
+        for (int64_t row = 0; row < count; ++row) {
+          const float* own = &cumulative[table_row[row] * states];
           std::uint32_t passed = 0;
-          for (int64_t s = 0; s + 1 < states; ++s) passed += uniform[lane] >= own[s];
-          drawn[at + lane] = passed;
+          for (int64_t s = 0; s + 1 < states; ++s) passed += uniforms[row] >= own[s];
+          drawn[row] = passed;
         }
       }
       Code* __restrict out = &codes[child * rows + first];

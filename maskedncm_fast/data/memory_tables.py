@@ -33,7 +33,10 @@ def memory_chunk(
     if is_array or (is_numbered and names is not None and not isinstance(names, Mapping)):
         header = given_names(names, len(header), f"A {type(data).__name__} has no column names")
     positions = match_columns(header, wanted, reading)
-    return {name: frame.iloc[:, position] for name, position in positions.items()}
+    if 4 * len(positions) < len(header):
+        return {name: frame.iloc[:, position] for name, position in positions.items()}
+    columns = [column for _, column in frame.items()]  # several times cheaper for each than `iloc`
+    return {name: columns[position] for name, position in positions.items()}
 
 
 def _is_structured(data: Any) -> bool:
