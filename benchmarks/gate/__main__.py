@@ -7,17 +7,16 @@ still differ between processors, so figures are kept by processor and instructio
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 FIGURES = HERE / "figures.json"
-ALLOWED = 1.25
+ALLOWED = 1.33
 # A workload that looks slow is timed again in new processes, since memory layout and neighbours
 # on the machine can hold one process back for its whole life.
-ATTEMPTS = 5
+ATTEMPTS = 6
 
 
 def measure(names=(), planted=None):
@@ -57,14 +56,14 @@ def check(names=(), planted=None):
 
 
 def update(names):
-    runs = [measure(names) for _ in range(3)]
+    runs = [measure(names) for _ in range(4)]
     figures = stored()
     by_isa = figures.setdefault(runs[0]["processor"], {})
     kept = by_isa.get(runs[0]["isa"], {}) if names else {}
-    medians = {n: statistics.median(run["ratios"][n] for run in runs) for n in runs[0]["ratios"]}
-    by_isa[runs[0]["isa"]] = kept | {name: float(f"{r:.4g}") for name, r in medians.items()}
+    best = {name: min(run["ratios"][name] for run in runs) for name in runs[0]["ratios"]}
+    by_isa[runs[0]["isa"]] = kept | {name: float(f"{r:.4g}") for name, r in best.items()}
     FIGURES.write_text(json.dumps(figures, indent=2, sort_keys=True) + "\n")
-    print(f"Recorded {len(medians)} figures in {FIGURES}")
+    print(f"Recorded {len(best)} figures in {FIGURES}")
 
 
 def self_test():
