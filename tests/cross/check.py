@@ -119,7 +119,7 @@ def main(target):
                 distance(subprocess.check_output(command, input=encoded(name, before)), after)
             )
             print(f"{workload:<36}{name:<36}{errors[-1]:.1e}", flush=True)
-    return max(errors) > 1e-3
+    return int(max(errors) > 1e-3)
 
 
 if __name__ == "__main__":
