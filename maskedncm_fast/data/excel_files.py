@@ -45,7 +45,7 @@ def _sheet_rows(path: Path, name: str | None, wanted: Collection[str] | None) ->
         import openpyxl
     except ImportError:
         raise InputError(
-            "Reading Excel needs openpyxl. Run: pip install 'maskedncm_fast[excel]'"
+            "Reading Excel needs the `excel` extra. Run: pip install openpyxl"
         ) from None
     try:
         with open(path, "rb") as stream, warnings.catch_warnings():

@@ -105,7 +105,7 @@ def test_a_large_graph_is_cut_down_and_says_so():
 
 def test_without_matplotlib_the_numbers_are_still_written(hostile, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "maskedncm_fast.api.plots.figure", None)
-    with pytest.raises(mf.InputError, match=r"maskedncm_fast\[plot\]"):
+    with pytest.raises(mf.InputError, match="pip install matplotlib"):
         hostile.plot()
     with pytest.warns(mf.MaskedNCMWarning, match="no pictures"):
         assert "report.html" in [path.name for path in hostile.report(tmp_path)]

@@ -15,6 +15,7 @@ def _attention(density, batch):
 
 
 WORKLOADS = {
-    "masked_attention_sparse": partial(_attention, 0.1, 100),
+    # Small enough for a core's own cache: the shared one made it vary with the machine's load.
+    "masked_attention_sparse": partial(_attention, 0.25, 8),
     "masked_attention_dense": partial(_attention, 1.0, 50),
 }

@@ -22,7 +22,7 @@ def new_figure(width: float, height: float, *, layout: Any = "constrained") -> A
         from .figure import Picture
     except ImportError:
         raise NoMatplotlibError(
-            "Pictures need matplotlib. Run: pip install 'maskedncm_fast[plot]'"
+            "Pictures need the `plot` extra. Run: pip install matplotlib"
         ) from None
     return Picture(figsize=(width, height), layout=layout, facecolor="white")
 
