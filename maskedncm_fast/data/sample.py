@@ -36,11 +36,10 @@ def load_sample(
     reading: TableOptions,
 ) -> Sample:
     """As `load_table`. `sampling_weights` and `cluster` name a column, or give each row a value."""
-    options = (reading.get("missing", "error"), reading.get("na_values"), reading.get("bins"))
-    encoder = TableEncoder(required, optional, backend, reading.get("weights"), *options, doubts)
+    encoder = TableEncoder(required, optional, backend, doubts, **reading)
     design = [name for name in map(weights_column, (sampling_weights, cluster)) if name is not None]
     columns = None if encoder.columns is None else list(dict.fromkeys(encoder.columns + design))
-    frame = read_frame(data, columns=columns, names=reading.get("names"), reading=encoder.reading)
+    frame = read_frame(data, columns=columns, names=encoder.names, reading=encoder.reading)
     for name in design:
         if name not in frame:
             raise absent_column(name, [name], encoder.reading)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,11 @@ from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_ma
 from .file_tables import file_chunks, table_files
 from .frames import as_table_file, check_not_empty, frame_of, read_frame
 from .preparation import weights_column
-from .table import Missing, Table, TableEncoder
+from .table import Table, TableEncoder, TableOptions
 from .table_file import Reading
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = ["Ending", "TableStream", "can_stream", "iter_frames", "table_files"]
 
@@ -79,23 +82,18 @@ class TableStream:
         optional: Sequence[str] = (),
         *,
         backend: ChosenBackend,
-        names: Any = None,
-        weights: Any = None,
-        missing: Missing = "error",
-        na_values: Any = None,
-        bins: Any = None,
         doubts: Doubts | None = None,
         parts: list[Path] | None = None,
+        **options: "Unpack[TableOptions]",
     ) -> None:
-        options = (weights, missing, na_values, bins, doubts)
-        self._encoder = encoder = TableEncoder(required, optional, backend, *options)
-        if not can_stream(weights, bins):
+        self._encoder = encoder = TableEncoder(required, optional, backend, doubts, **options)
+        if not can_stream(options.get("weights"), options.get("bins")):
             raise InputError(
                 "A streamed table needs its `weights` as a column's name, and its `bins` as edges."
             )
         self._from_file = as_table_file(data) is not None
         self._frames = iter_frames(
-            data, encoder.columns, names=names, reading=encoder.reading, parts=parts
+            data, encoder.columns, names=encoder.names, reading=encoder.reading, parts=parts
         )
         self._seen: dict[str, _SeenStates] = {}
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -26,11 +26,14 @@ from .matching import absent_column
 from .preparation import MissingCodes, frequencies, tally, weights_column
 from .table_file import Reading
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 Missing = Literal["error", "drop", "state"]
 
 
 class TableOptions(TypedDict, total=False):
-    """The keywords of `load_table` that a job passes on from its caller."""
+    """The reading options that a job passes on from its caller to a `TableEncoder`."""
 
     names: Any
     weights: Any
@@ -61,19 +64,15 @@ def load_table(
     optional: Sequence[str] = (),
     *,
     backend: ChosenBackend,
-    names: Any = None,
-    weights: Any = None,
-    missing: Missing = "error",
-    na_values: Any = None,
-    bins: Any = None,
     doubts: Doubts | None = None,
+    **options: "Unpack[TableOptions]",
 ) -> Table:
     """Encode the `required` columns (by default, all), and the `optional` ones that can be.
 
     Only gaps in the required columns drop a row.
     """
-    encoder = TableEncoder(required, optional, backend, weights, missing, na_values, bins, doubts)
-    frame = read_frame(data, columns=encoder.columns, names=names, reading=encoder.reading)
+    encoder = TableEncoder(required, optional, backend, doubts, **options)
+    frame = read_frame(data, columns=encoder.columns, names=encoder.names, reading=encoder.reading)
     table = encoder.encode(frame, from_file=as_table_file(data) is not None)
     encoder.finish(table.states)
     return replace(table, notes=encoder.notes())
@@ -87,15 +86,17 @@ class TableEncoder:
         required: Sequence[str] | None,
         optional: Sequence[str],
         backend: ChosenBackend,
-        weights: Any,
-        missing: Missing,
-        na_values: Any,
-        bins: Any,
         doubts: Doubts | None,
+        *,
+        names: Any = None,
+        weights: Any = None,
+        missing: Missing = "error",
+        na_values: Any = None,
+        bins: Any = None,
     ) -> None:
         check_choice("missing", missing, ("error", "drop", "state"))
         self.required, self.optional, self.backend = required, optional, backend
-        self.weights, self.missing = weights, missing
+        self.names, self.weights, self.missing = names, weights, missing
         self.codes, self.bins = MissingCodes(na_values), Bins(bins)
         self.reading = Reading(
             Doubts() if doubts is None else doubts, use_kernels=backend == "native"
