@@ -148,6 +148,6 @@ def test_limits_on_size(monkeypatch):
     monkeypatch.setattr(limits, "NODES", 2)
     with pytest.raises(mf.InputError, match="more than 2 nodes"):
         read_graph("a -> b -> c")
-    monkeypatch.setattr(limits, "GRAPH_FILE_BYTES", 3)
+    monkeypatch.setattr(limits, "TEXT_FILE_BYTES", 3)
     with pytest.raises(mf.InputError, match="limit"):
         read_graph("a -> b")

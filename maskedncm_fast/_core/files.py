@@ -6,12 +6,15 @@ import contextlib
 import gzip
 import lzma
 import os
+import re
+import unicodedata
 import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from . import limits
 from .errors import InputError, suggestion
 
 PathLike = str | os.PathLike[str]
@@ -24,6 +27,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_FENCE = re.compile(r"^[ \t]*(```|~~~).*$", re.MULTILINE)
 
 
 def existing_path(path: PathLike, error: type[InputError]) -> Path:
@@ -82,6 +86,39 @@ def guess_encoding(start: bytes, whole: bool) -> str:
             codecs.getincrementaldecoder(encoding)().decode(start, whole)
             return encoding
     return "latin-1"
+
+
+def read_text(
+    source: PathLike | IO[Any], error: type[InputError], encoding: str | None = None
+) -> str:
+    """All of a file of graph text, knowledge or queries, given by its name or open."""
+    if isinstance(source, str | os.PathLike):
+        with open_unpacked(existing_path(source, error), error) as stream:
+            content = stream.read(limits.TEXT_FILE_BYTES + 1)
+    elif hasattr(source, "read"):
+        content = source.read(limits.TEXT_FILE_BYTES + 1)
+    else:
+        raise error(
+            f"`path` must name a file, not be a {type(source).__name__}. as_graph takes objects."
+        )
+    if len(content) > limits.TEXT_FILE_BYTES:
+        raise error(f"{source} holds over {limits.TEXT_FILE_BYTES >> 20} MiB, the limit.")
+    if isinstance(content, str):
+        return content
+    chosen = guess_encoding(content, whole=True) if encoding is None else check_encoding(encoding)
+    try:
+        return content.decode(chosen)
+    except UnicodeError:
+        raise error(
+            f"{source} is not {chosen} text. Save it as UTF-8 or, in Python, pass its `encoding`."
+        ) from None
+
+
+def tidy(text: str, *, keep_spaces: bool = False) -> str:
+    """One kind of line end, and none of what comes along when text is copied from a page."""
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text if keep_spaces else text.replace("\xa0", " ").replace("\u200b", "")
+    return _FENCE.sub("", unicodedata.normalize("NFC", text))
 
 
 @contextlib.contextmanager

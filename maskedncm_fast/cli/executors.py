@@ -1,7 +1,8 @@
 """The `--executor` flag."""
 
 import argparse
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from .._core.errors import InputError
@@ -15,7 +16,21 @@ def add_executor_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def executor_from(options: argparse.Namespace) -> AbstractContextManager[Any]:
+@contextmanager
+def executor_from(options: argparse.Namespace) -> Iterator[Any]:
+    from concurrent.futures import BrokenExecutor
+
+    try:
+        with _executor(options) as executor:
+            yield executor
+    except BrokenExecutor:
+        raise OSError(
+            "A worker was killed, perhaps for lack of memory. Run the command again, with fewer "
+            "workers if it recurs."
+        ) from None
+
+
+def _executor(options: argparse.Namespace) -> AbstractContextManager[Any]:
     if options.executor is None:
         return nullcontext()
     kind, _, count = options.executor.partition(":")

@@ -1,20 +1,28 @@
 """`maskedncm bound --queries`: one JSON line for each query, in a run that can be resumed."""
 
 import argparse
+import csv
 import hashlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from .._core.errors import InputError, QueryError
+from .._core.delimited import split_rows
+from .._core.errors import InputError, QueryError, listing
+from .._core.files import read_text, tidy, write_text
+
+Verdict = tuple[str | None, list[str]]  # a query's error, or its warnings
 
 RESULTS, RUN = "results.jsonl", "run.json"
 # The flags that do not change an answer.
 _INCIDENTAL = {"run", "queries", "out", "json", "progress", "executor", "errors"}
+_HEADINGS = ("query", "queries")
+_TERM = re.compile(r"\b(E|P|Pr|p)\s*[(\[]")
 
 
 def bound_query_file(
@@ -23,9 +31,11 @@ def bound_query_file(
     from ..api.bound_many import each_bound, warn_of_doubts
 
     queries = _read_queries(options.queries)
-    opened: Any = _journal(options, queries) if options.out else nullcontext((sys.stdout, []))
-    with opened as (output, failures):
-        first, doubts = len(failures), []
+    opened: Any = (
+        _journal(options, queries, graph) if options.out else nullcontext((sys.stdout, []))
+    )
+    with opened as (output, verdicts):
+        first = len(verdicts)
         outcomes = each_bound(data, graph, queries, own, options.errors == "raise", first)
         for index, outcome in enumerate(outcomes, first):
             record: dict[str, Any] = {"index": index, "query": queries[index]}
@@ -33,14 +43,13 @@ def bound_query_file(
                 record["error"] = str(outcome)
             else:
                 record = {**record, **outcome.to_dict(), **record}
-                doubts.append(outcome.warnings)
             output.write(json.dumps(record, allow_nan=False) + "\n")
             output.flush()
-            failures.append(record.get("error"))
-    warn_of_doubts(doubts)
+            verdicts.append(_verdict(record))
+    warn_of_doubts([doubts for error, doubts in verdicts if not error])
     if options.out:
         print(f"{len(queries):,} results are in {Path(options.out, RESULTS)}", file=sys.stderr)
-    if failed := [(index, error) for index, error in enumerate(failures) if error]:
+    if failed := [(index, error) for index, (error, _) in enumerate(verdicts) if error]:
         index, error = failed[0]
         raise QueryError(
             f"{len(failed):,} of {len(queries):,} queries failed, and the others were answered. "
@@ -49,36 +58,53 @@ def bound_query_file(
 
 
 def _read_queries(path: str) -> list[str]:
-    from .._core.files import existing_path, guess_encoding
-
-    content = existing_path(path, QueryError).read_bytes()
-    text = content.decode(guess_encoding(content, whole=True), errors="replace")
-    lines = (line.strip() for line in text.splitlines())
-    # A spreadsheet puts quotes around a cell that has a comma.
-    queries = [
-        line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
-        for line in lines
-        if line and not line.startswith("#")
-    ]
+    # A state in quotes may hold any kind of space.
+    text = tidy(read_text(path, QueryError), keep_spaces=True)
+    if "\0" in text:
+        raise QueryError(f"{path} is not text. Save it as text or CSV, with one query on a line.")
+    lines = [line for line in text.split("\n") if not line.lstrip().startswith("#")]
+    cells = _query_column(lines, path)
+    queries = list(filter(None, map(_only_cell, lines) if cells is None else cells))
     if not queries:
         raise QueryError(f"{path} holds no query. Write one on each line.")
     return queries
 
 
+def _query_column(lines: list[str], path: str) -> list[str] | None:
+    """The cells under the heading "query", or None when no header comes before the queries."""
+    for place, line in enumerate(lines):
+        if _TERM.search(line):
+            break
+        if _only_cell(line).lower() in _HEADINGS:
+            return [_only_cell(row) for row in lines[place + 1 :]]
+        for separator in "\t;,":
+            headings = [_only_cell(cell).lower() for cell in line.split(separator)]
+            for column in (i for i, heading in enumerate(headings) if heading in _HEADINGS):
+                try:
+                    rows = split_rows("\n".join(lines[place + 1 :]), separator)
+                except csv.Error as error:
+                    raise QueryError(f"{path} cannot be split into columns: {error}.") from None
+                return [row[column] if column < len(row) else separator.join(row) for row in rows]
+    return None
+
+
+def _only_cell(line: str) -> str:
+    """A line without the quotes and the empty cells that a spreadsheet puts around its text."""
+    cell = line.strip().strip(",;\t \ufeff\u200b")
+    return cell[1:-1].replace('""', '"').strip() if re.fullmatch('".*"', cell) else cell
+
+
 @contextmanager
 def _journal(
-    options: argparse.Namespace, queries: list[str]
-) -> Iterator[tuple[IO[str], list[str | None]]]:
-    """The results file, ready to be added to, and the error (or None) of each line that it has."""
-    from .._core.files import write_text
-
-    folder = Path(options.out)
-    folder.mkdir(parents=True, exist_ok=True)
+    options: argparse.Namespace, queries: list[str], graph: Any
+) -> Iterator[tuple[IO[str], list[Verdict]]]:
+    """The results file, ready to be added to, and the verdict of each line that it has."""
+    folder = options.out.expanduser()
     remedy = f"Choose another --out, or delete {folder / RESULTS} to start again."
     with open(folder / RESULTS, "a+", encoding="utf-8", errors="replace", newline="\n") as file:
         _lock(file, folder)
         file.seek(0)
-        failures, whole_bytes = [], 0
+        verdicts, whole_bytes = [], 0
         # A kill can cut the last line short. That query is answered again.
         for index, line in enumerate(line for line in file if line.endswith("\n")):
             record = _record(line)
@@ -87,17 +113,17 @@ def _journal(
                     f"Line {index + 1} of {folder / RESULTS} is not the answer to query "
                     f"{index + 1} of {options.queries}. {remedy}"
                 )
-            failures.append(record.get("error"))
+            verdicts.append(_verdict(record))
             whole_bytes += len(line.encode())
-        run = json.dumps(_fingerprint(options), indent=1)
-        if not failures:
-            write_text(folder / RUN, run)
-        elif not (folder / RUN).exists() or (folder / RUN).read_text() != run:
+        run = _fingerprint(options, graph)
+        if not verdicts:
+            write_text(folder / RUN, json.dumps(run, indent=1))
+        elif changed := _changes(run, folder / RUN):
             raise InputError(
-                f"{folder} holds results for other data, another graph or other options. {remedy}"
+                f"{folder} holds results for other inputs or options ({listing(changed)}). {remedy}"
             )
         file.truncate(whole_bytes)
-        yield file, failures
+        yield file, verdicts
 
 
 def _record(line: str) -> dict[str, Any]:
@@ -105,6 +131,18 @@ def _record(line: str) -> dict[str, Any]:
         return dict(json.loads(line))
     except (ValueError, TypeError):
         return {}
+
+
+def _verdict(record: dict[str, Any]) -> Verdict:
+    return record.get("error"), record.get("warnings", [])
+
+
+def _changes(run: dict[str, Any], saved: Path) -> list[str]:
+    if not saved.exists():
+        return [f"{RUN} is gone"]
+    # The first release recorded no partitions.
+    before = {"partitions": run["partitions"], **_record(saved.read_text(errors="replace"))}
+    return sorted(name for name in run.keys() | before.keys() if run.get(name) != before.get(name))
 
 
 def _lock(file: IO[str], folder: Path) -> None:
@@ -118,25 +156,42 @@ def _lock(file: IO[str], folder: Path) -> None:
             raise InputError(f"Another run is writing to {folder}. Wait, or stop it.") from None
 
 
-def _fingerprint(options: argparse.Namespace) -> dict[str, Any]:
+def _fingerprint(options: argparse.Namespace, graph: Any) -> dict[str, Any]:
     """The options, with each input file replaced by a digest of it."""
-    from ..data.streaming import table_files
+    from ..data.file_tables import table_files
 
     def described(name: str, value: Any) -> Any:
         if name == "data":
             return [_digest(path) for path in table_files(value)]
         if name == "experiments" and value:
             return [[described("data", path), *settings] for path, *settings in value]
-        is_file = name in ("graph", "knowledge") and value and os.path.isfile(value)
-        return _digest(Path(value)) if is_file else repr(value)
+        if name in ("graph", "knowledge") and os.path.exists(path := os.path.expanduser(value)):
+            # The graph has been read already, which leaves nothing in a pipe.
+            is_spent = name == "graph" and not os.path.isfile(path)
+            return graph.to_dict() if is_spent else _digest(Path(path))
+        return repr(value)
 
     settings = sorted(
         (name, value) for name, value in vars(options).items() if name not in _INCIDENTAL
     )
-    return {name: described(name, value) for name, value in settings if value is not None}
+    run = {name: described(name, value) for name, value in settings if value is not None}
+    # A folder's name such as year=2020 is a column of the table.
+    run["partitions"] = [
+        name
+        for table in [options.data, *(path for path, *_ in options.experiments or ())]
+        for path in table_files(table)
+        for name in path.relative_to(os.path.expanduser(table)).parts[:-1]
+        if "=" in name
+    ]
+    return run
 
 
 def _digest(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(
+            f"{path} can be read only once, so a resumed run could not tell whether it has "
+            "changed. Save it as a file, or leave --out out."
+        )
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(2**20):

@@ -13,8 +13,9 @@ import networkx as nx
 
 from .._core.container import Saveable
 from .._core.errors import GraphError, check_whole, suggestion
+from .._core.files import read_text
 from .convert import as_graph
-from .formats import blaming, read_text
+from .formats import blaming
 from .formats.tetrad_knowledge import parse_knowledge
 from .graph import Edge, Graph
 from .pdag import Arc, Pdag
@@ -84,7 +85,7 @@ class Knowledge(Saveable):
 
 def read_knowledge(path: Any, *, encoding: str | None = None) -> Knowledge:
     """Read a Tetrad knowledge file, by its name or from an open file."""
-    text = read_text(path, encoding)
+    text = read_text(path, GraphError, encoding)
     with blaming(path):
         return Knowledge(**parse_knowledge(text, KnowledgeError))
 

@@ -1,12 +1,14 @@
 """A query in terms of the data's codes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._core.errors import QueryError
+from .._core.files import tidy
 from .query import Condition, Query, Term
 from .states import state_code, state_numbers, states_meeting
 
@@ -44,7 +46,9 @@ def _code_term(term: Term, sign: int, states: Mapping[str, pd.Index]) -> CodedTe
     else:
         also = _allowed_states(term.outcome, states)
         payoff, payoff_range = also.pop(outcome).astype(float), (0.0, 1.0)
-    do = {name: state_code(name, state, states[name]) for name, state in sorted(term.do)}
+    do = {
+        n: state_code(n, _as_labelled(state, states[n]), states[n]) for n, state in sorted(term.do)
+    }
     given = _allowed_states(term.given, states)
     return CodedTerm(str(term), sign, do, outcome, payoff, payoff_range, also, given)
 
@@ -55,7 +59,9 @@ def _allowed_states(
     allowed: dict[str, np.ndarray] = {}
     for condition in sorted(conditions, key=lambda condition: condition.name):
         name = condition.name
-        allowed[name] = states_meeting(condition, states[name]) & allowed.get(name, True)
+        values = tuple(_as_labelled(state, states[name]) for state in condition.values)
+        met = states_meeting(replace(condition, values=values), states[name])
+        allowed[name] = met & allowed.get(name, True)
         if not allowed[name].any():
             asked = " and ".join(str(other) for other in conditions if other.name == name)
             raise QueryError(
@@ -63,3 +69,15 @@ def _allowed_states(
                 f"write {name} in {{a, b}}."
             )
     return allowed
+
+
+def _as_labelled(state: Any, labels: pd.Index) -> Any:
+    """The one label that looks like `state`, though an accent, space or apostrophe differs."""
+    if not isinstance(state, str) or (state.isascii() and "'" not in state):
+        return state
+    alike = [label for label in labels if isinstance(label, str) and _look(label) == _look(state)]
+    return alike[0] if len(alike) == 1 else state
+
+
+def _look(text: str) -> str:
+    return tidy(text).replace("\u2019", "'")

@@ -17,6 +17,8 @@ _TYPOGRAPHY = str.maketrans(
     {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2212": "-", "\u2223": "|"}
     | {"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "\u2208": " in "}
 )
+# Inside a term, a dash is part of a label, as in a range of ages.
+_MINUS = re.compile(r"\s*[-\u2013\u2014]")
 _RELATIONS = {"=": "in", "==": "in", "!=": "not in", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 
 
@@ -43,10 +45,10 @@ class _Parser:
 
     def query(self) -> Query:
         terms = [self.term()]
-        while self.text[self.position :].lstrip().startswith("-"):
-            self.position = self.text.index("-", self.position) + 1
+        while minus := _MINUS.match(self.text, self.position):
+            self.position = minus.end()
             terms.append(self.term())
-        if self.position < len(self.text):
+        if self.text[self.position :].lstrip()[:1] not in ("", "#"):
             raise self.expected("the end, or '-' and a second term")
         return Query.of_terms(*terms)
 
@@ -61,7 +63,7 @@ class _Parser:
         more = self.take("|")
         while more:
             start = self.position
-            if self.take("do") and self.take("("):
+            if self.take("do", "Do", "DO") and self.take("("):
                 do += self.settings()
             else:
                 self.position = start

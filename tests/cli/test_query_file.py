@@ -1,12 +1,18 @@
+import gzip
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
+import unicodedata
 
+import pandas as pd
 import pytest
 
+import maskedncm_fast as mf
 from maskedncm_fast.cli import main
+from maskedncm_fast.cli.query_file import _read_queries
 
 QUERIES = [f"P({y}=1 | do({x}=0))" for y, x in itertools.permutations("WXYZ", 2)]
 
@@ -64,3 +70,54 @@ def test_resuming_with_other_inputs_is_refused_and_loses_nothing(command, tmp_pa
     assert main(command(QUERIES, "--out", out)) == 2
     assert capsys.readouterr().err.count("Choose another --out") == 3
     assert (out / "results.jsonl").read_text() == before
+
+
+ONE, TWO = "P(Y=né | do(X=0))", 'P(Y="a\xa0b" | do(X=1, Z=0))'
+CELL = '"' + TWO.replace('"', '""') + '"'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{ONE}\r{TWO}".encode("cp1252"),
+        f"{ONE}\r\n{TWO}\r\n".encode("utf-16"),
+        gzip.compress(f"{ONE}\n{TWO}".encode()),
+        unicodedata.normalize("NFD", f"```text\n{ONE}\n{TWO}\n```").encode(),
+        f"{ONE};;\n;;\n;{CELL};\n".encode(),
+        f"Query\n{ONE}\n{TWO}\n".encode(),
+        f'My list\n,query,note\n0,{ONE},"a, b"\n,,\n1,{CELL},\n'.encode(),
+    ],
+)
+def test_queries_are_read_as_editors_and_spreadsheets_save_them(tmp_path, content):
+    (tmp_path / "queries").write_bytes(content)
+    assert _read_queries(tmp_path / "queries") == [ONE, TWO]
+
+
+def test_a_state_is_found_however_its_accents_are_encoded():
+    data = {"x": [0, 0, 0, 0], "y": ["ne\u0301", "a's b", "a's b", "a's b"]}
+    query = 'P(y="a\u2019s\xa0b" | DO(x=0)) \u2013 P(y=né | do(x=0))  # Ann\'s'
+    with pytest.warns(mf.MaskedNCMWarning, match="one DAG"):
+        assert mf.bound(data, "x -> y", query).lower == pytest.approx(0.75 - 0.25)
+
+
+def test_a_renamed_partition_is_other_data(command, tmp_path, capsys):
+    arguments = command(QUERIES[:1], "--out", tmp_path / "out")
+    pd.read_csv(arguments[1]).to_parquet(tmp_path / "parts", partition_cols=["W"])
+    arguments[1] = str(tmp_path / "parts")
+    assert main(arguments) == main(arguments) == 0
+    (tmp_path / "parts" / "W=1").rename(tmp_path / "parts" / "W=2")
+    assert main(arguments) == 2
+    assert "other inputs or options ('partitions')" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names a pipe by /dev/fd")
+def test_a_graph_from_a_pipe_is_checked_for_changes(command, tmp_path, capsys):
+    arguments = command(["P(Y=1 | do(X=0))"], "--out", tmp_path / "out")
+    for text, status in (b"X -- Y", 0), (b"X -- Y", 0), (b"X -> Y", 2):
+        reading, writing = os.pipe()
+        os.write(writing, text)
+        os.close(writing)
+        arguments[3] = f"/dev/fd/{reading}"
+        assert main(arguments) == status
+        os.close(reading)
+    assert "('graph')" in capsys.readouterr().err

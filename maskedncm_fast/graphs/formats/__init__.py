@@ -6,23 +6,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ..._core import limits
 from ..._core.container import ForeignFileError, is_zip, load
 from ..._core.delimited import slip_key
 from ..._core.errors import GraphError, check_choice, listing
-from ..._core.files import (
-    PathLike,
-    check_encoding,
-    existing_path,
-    guess_encoding,
-    open_unpacked,
-    write_text,
-)
+from ..._core.files import PathLike, existing_path, read_text, tidy, write_text
 from ..draft import Draft, Names
 from ..graph import Graph
 from . import arrows, bif, dagitty, dot, gml, grid, tetrad
 from .bif import Network
-from .recognise import parse_quietly, parse_text, tidy
+from .recognise import parse_quietly, parse_text
 
 __all__ = ["FORMATS", "Network", "graph_text", "read_graph", "read_network", "write_graph"]
 
@@ -73,14 +65,14 @@ def read_draft(
 ) -> Draft:
     if isinstance(path, str | os.PathLike) and is_zip(existing_path(path, GraphError)):
         return _saved_draft(path).renamed(names)
-    text = read_text(path, encoding)
+    text = read_text(path, GraphError, encoding)
     with blaming(path):
         return parse_text(text, names, convention, threshold)
 
 
 def read_network(path: PathLike | IO[Any]) -> Network:
     """Read a BIF file with its states and conditional tables."""
-    text = tidy(read_text(path, None))
+    text = tidy(read_text(path, GraphError))
     with blaming(path):
         return bif.parse_network(text)
 
@@ -134,27 +126,6 @@ def _saved_draft(path: PathLike) -> Draft:
     if not isinstance(graph, Graph):
         raise GraphError(f"{path} holds a {type(saved).__name__}, which has no graph.")
     return Draft.of(graph)
-
-
-def read_text(source: PathLike | IO[Any], encoding: str | None) -> str:
-    if isinstance(source, str | os.PathLike):
-        with open_unpacked(existing_path(source, GraphError), GraphError) as stream:
-            content = stream.read(limits.GRAPH_FILE_BYTES + 1)
-    elif hasattr(source, "read"):
-        content = source.read(limits.GRAPH_FILE_BYTES + 1)
-    else:
-        raise GraphError(
-            f"`path` must name a file, not be a {type(source).__name__}. as_graph takes objects."
-        )
-    if len(content) > limits.GRAPH_FILE_BYTES:
-        raise GraphError(f"{source} holds over {limits.GRAPH_FILE_BYTES >> 20} MiB, the limit.")
-    if isinstance(content, str):
-        return content
-    chosen = guess_encoding(content, whole=True) if encoding is None else check_encoding(encoding)
-    try:
-        return content.decode(chosen)
-    except UnicodeError:
-        raise GraphError(f"{source} is not {chosen} text. Pass its `encoding`.") from None
 
 
 @contextlib.contextmanager

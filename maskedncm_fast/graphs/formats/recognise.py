@@ -2,16 +2,15 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from ..._core.delimited import likely_slips
 from ..._core.errors import GraphError, listing, warn
+from ..._core.files import tidy
 from ..draft import HEAD, TAIL, Draft, Names
 from . import arrows, bif, dagitty, dot, gml, graphml, grid, model_string, tetrad
 
-_FENCE = re.compile(r"^[ \t]*(```|~~~).*$", re.MULTILINE)
 _REMARK = re.compile(r"\s+|(?://|#|%).*|/\*[\s\S]*?\*/")
 _TITLE = r'\s*(?:(?:"[^"]*"|[\w.]+)\s*)?(?:(?://|#).*\s*)?\{'
 _BY_OPENING = [
@@ -32,13 +31,6 @@ _UNSUPPORTED = {
     "dagitty's old format": r"\A\S+ [1EOUA] @-?\d",
     "a Tetrad knowledge file": r"\A/knowledge",
 }
-
-
-def tidy(text: str) -> str:
-    """One kind of line end, and none of what comes along when text is copied from a page."""
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u200b", "")
-    return _FENCE.sub("", text)
 
 
 def parse_text(

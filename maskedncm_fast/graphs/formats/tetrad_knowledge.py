@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core import limits
 from ..._core.errors import GraphError
-from .recognise import tidy
+from ..._core.files import tidy
 
 _SECTIONS = {
     "addtemporal": "tiers",
