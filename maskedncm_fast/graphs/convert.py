@@ -59,7 +59,7 @@ def as_draft(
         return draft.merge_opposite_arcs().renamed(names)
     if isinstance(graph, Mapping):
         return dict_draft(graph).renamed(names)
-    if isinstance(graph, pd.DataFrame) and any(dtype.kind == "O" for dtype in graph.dtypes):
+    if isinstance(graph, pd.DataFrame) and _reads_as_text(graph):
         # An edge list, or a matrix with its names in a column: both read as their files do.
         has_names = not isinstance(graph.index, pd.RangeIndex)
         return grid.parse(
@@ -77,6 +77,13 @@ def _is_file(graph: Any) -> bool:
     if isinstance(graph, str):
         return os.path.exists(graph) or not _GRAPH_TEXT.search(graph[:2000] + graph[2000:][-10:])
     return isinstance(graph, os.PathLike) or callable(getattr(graph, "readline", None))
+
+
+def _reads_as_text(frame: pd.DataFrame) -> bool:
+    if any(dtype.kind == "O" for dtype in frame.dtypes):
+        return True
+    is_square = frame.shape[0] == frame.shape[1]
+    return not is_square and grid.has_edge_header(frame.iloc[:0].to_csv(index=False))
 
 
 def _is_list_of_arcs(graph: Any) -> bool:

@@ -4,6 +4,7 @@ import json
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -248,3 +249,37 @@ def test_names_follow_a_nodes_number_and_never_its_position():
         read("p -> q", names=["a", "b"])
     with pytest.raises(GraphError, match="More than one node"):
         read(text, names=["a", "a", "c"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from,to,undirected\na,b,TRUE\nb,c,FALSE",
+        "from,to,is_undirected,bidirected\na,b,1,0\nb,c,,0",
+        "from,to,dir\na,b,none\nc,b,back",
+        "from,to,Edge Type\na,b,Undirected edge\nb,c,Directed edge",
+        "from,to,orientation\na,b,undirected\nb,c,directed",
+        "from,mark,to\na,--,b\nc,<-,b",
+        "from,to,type,note,lag\na,b,undirected,--,none\nb,c,directed,--,none",
+        "from,to,truth,type\na,b,directed,undirected\nb,c,undirected,directed",
+    ],
+)
+def test_an_edges_kind_is_read_from_any_column_that_states_it(text):
+    assert mf.as_graph(text) == mf.Graph(list("abc"), [("b", "c")], [("a", "b")])
+
+
+@pytest.mark.parametrize("columns", ["dir\na,b,both", "undirected,bidirected\na,b,1,1"])
+def test_an_edge_of_doubtful_kind_is_refused(columns):
+    with pytest.raises(mf.InputError, match="directed, undirected or bidirected"):
+        mf.as_graph(f"from,to,{columns}")
+
+
+@pytest.mark.parametrize("header", ["from,to,weight\n", ""])
+def test_a_threshold_applies_to_a_weighted_edge_list(header):
+    graph = mf.as_graph(header + "a,b,-0.9\nb,c,0.1\nb,a,0.01", threshold=0.1)
+    assert graph == mf.Graph(list("abc"), [("a", "b")])
+
+
+def test_a_table_of_arcs_between_numbered_nodes():
+    arcs = pd.DataFrame({"target": [1, 2, 3], "source": [0, 1, 2]})
+    assert mf.as_graph(arcs).directed == (("0", "1"), ("1", "2"), ("2", "3"))

@@ -48,7 +48,7 @@ def read_graph(
         names: Names, in column order, for nodes that have none or are numbered as causal-learn's
             X1, X2 are. Or a mapping from old names to new.
         convention: For an adjacency matrix: "row_to_column", "column_to_row" or "causal_learn".
-        threshold: For a weighted matrix: entries of this size or less are not edges.
+        threshold: For a weighted matrix or edge list: weights up to this size are not edges.
         encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
     """
     draft = read_draft(path, names, convention, threshold, encoding)

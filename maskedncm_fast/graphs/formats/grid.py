@@ -15,12 +15,13 @@ from ..._core.delimited import (
     to_csv,
     undefuse,
 )
-from ..._core.errors import GraphError, listing
-from ..draft import HEAD, TAIL, Draft, Names
+from ..._core.errors import GraphError, check_real, listing
+from ..draft import Draft, Names
 from ..graph import Graph
 from ..matrix import matrix_draft, row_order, to_matrix
 from .arrows import ARROW
-from .syntax import line_error, marks_of
+from .edge_kinds import kind_reader
+from .syntax import line_error
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
@@ -35,13 +36,7 @@ _ENDS = [
     ("start", "end"),
     ("1", "2"),  # node1, node2
 ]
-_KIND_COLUMNS = ("type", "kind", "edge", "e", "interaction", "directed", "direction", "arrow")
 _WEIGHT_COLUMNS = ("weight", "coef", "coefficient", "beta")
-_KINDS = {
-    **dict.fromkeys(("directed", "true", "yes", "1"), (TAIL, HEAD)),
-    **dict.fromkeys(("undirected", "false", "no", "0"), (TAIL, TAIL)),
-    "bidirected": (HEAD, HEAD),
-}
 _TRUTH = {"true": "1", "false": "0", ".": "0"}
 _R_INDEX = re.compile(r"\[\d+,\]|\[,\d+\]")
 
@@ -73,7 +68,9 @@ def parse(text: str, names: Names, convention: str | None, threshold: float | No
     header = _find_header(rows)
     if header is None and (matrix := _find_matrix(rows)):
         return matrix_draft(matrix[0], names, convention, threshold, labels=matrix[1])
-    return (_headed_edges(rows, *header) if header else _bare_edges(rows)).renamed(names)
+    least = 0.0 if threshold is None else check_real("threshold", threshold)
+    draft = _headed_edges(rows, *header, least) if header else _bare_edges(rows, least)
+    return draft.renamed(names)
 
 
 def write_matrix(graph: Graph, convention: str | None) -> str:
@@ -107,7 +104,7 @@ def _is_matrix_header(cells: list[str], below: list[list[str]]) -> bool:
     return len(below) == len(cells) > 2 and all(c in ("0", "1") for row in below for c in row)
 
 
-def _headed_edges(rows: list[Row], place: int, a: int, b: int) -> Draft:
+def _headed_edges(rows: list[Row], place: int, a: int, b: int, threshold: float) -> Draft:
     headings, body = [_heading(cell) for cell in rows[place][1]], rows[place + 1 :]
     if {"strength", "direction"} <= set(headings):
         raise GraphError(
@@ -116,7 +113,7 @@ def _headed_edges(rows: list[Row], place: int, a: int, b: int) -> Draft:
         )
     if body and all(len(cells) == len(headings) + 1 for _, cells in body):  # R's row names
         body = [(number, cells[1:]) for number, cells in body]
-    kind = _kind_column(headings, body)
+    marks_in = kind_reader(headings, [cells for _, cells in body if any(cells[b : b + 1])], a, b)
     weight = next((i for i, heading in enumerate(headings) if heading in _WEIGHT_COLUMNS), None)
     draft = Draft()
     for number, written in body:
@@ -127,11 +124,10 @@ def _headed_edges(rows: list[Row], place: int, a: int, b: int) -> Draft:
         if not cells[b]:
             if not any(cells[b] for _, cells in body if len(cells) > b):
                 raise GraphError(f"The column {rows[place][1][b]!r} is empty.")
-        elif weight is not None and _number(cells[weight]) == 0:
+        elif weight is not None and _is_faint(cells[weight], threshold):
             draft.add_node(cells[b])
         else:
-            marks = (TAIL, HEAD) if kind is None else _kind(cells[kind])
-            if marks is None:
+            if (marks := marks_in(cells)) is None:
                 raise line_error(
                     number, ",".join(written), "an edge is directed, undirected or bidirected."
                 )
@@ -140,24 +136,7 @@ def _headed_edges(rows: list[Row], place: int, a: int, b: int) -> Draft:
     return draft if is_weighted else draft.merge_opposite_arcs()
 
 
-def _kind(cell: str) -> tuple[str, str] | None:
-    if ARROW.fullmatch(cell) or re.fullmatch("[<o-]-[>o-]", cell):
-        return marks_of(cell)
-    return _KINDS.get(cell.lower())
-
-
-def _kind_column(headings: list[str], body: list[Row]) -> int | None:
-    for index, heading in enumerate(headings):
-        cells = {row[index].lower() for _, row in body if len(row) > index}
-        if heading.removeprefix("is") == "directed":
-            return index
-        telling = {cell for cell in cells if cell.endswith("directed") or cell not in _KINDS}
-        if heading.removeprefix("edge") in ("", *_KIND_COLUMNS) and any(map(_kind, telling)):
-            return index
-    return None
-
-
-def _bare_edges(rows: list[Row]) -> Draft:
+def _bare_edges(rows: list[Row], threshold: float) -> Draft:
     # networkx ends each line with the edge's attributes in braces.
     rows = [(n, row[:2] if row[2:3] and row[2].startswith("{") else row) for n, row in rows]
     is_weighted = all(len(row) == 3 and is_number(row[2]) for _, row in rows)
@@ -181,9 +160,14 @@ def _bare_edges(rows: list[Row]) -> Draft:
     for _, (a, b, *weight) in rows:
         draft.add_node(a)
         draft.add_node(b)
-        if _number(weight) != 0:
+        if not _is_faint(weight, threshold):
             draft.add_edge(a, b)
     return draft if is_weighted else draft.merge_opposite_arcs()
+
+
+def _is_faint(cell: str | list[str], threshold: float) -> bool:
+    weight = _number(cell)
+    return weight is not None and abs(weight) <= threshold
 
 
 def _number(cell: str | list[str]) -> float | None:
