@@ -1,5 +1,6 @@
 """The chunks of a file, whose kind its first bytes tell, or of a folder of files."""
 
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,19 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from .._core.errors import DataError, listing
+from .._core.errors import DataError, Doubts, listing
 from .._core.files import existing_path, open_unpacked
 from .arrow_tables import feather_chunks, parquet_chunks
 from .cells import Spelling, read_cells
 from .csv_files import csv_chunks
 from .excel_files import excel_chunks
+from .matching import match_columns
 from .table_file import Reading, TableFile
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".parq", ".pq", ".arrow", ".feather"}
+# Backups, unfinished writes and checksums, as in part.csv.bak.
+_LEFTOVER_SUFFIXES = {".bak", ".backup", ".old", ".orig", ".tmp", ".crc", ".md5", ".sha256"}
+_FORMAT_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, _TABLE_SUFFIXES))})(\.gz|\.bz2|\.xz)?$")
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password",
     b"$FL": "an SPSS file",
@@ -44,10 +49,35 @@ def table_files(path: Any) -> list[Path]:
         for file in sorted(root.rglob("*"))
         if file.is_file() and not any(part[0] in "._" for part in file.relative_to(root).parts)
     ]
-    tables = [file for file in visible if _TABLE_SUFFIXES & {s.lower() for s in file.suffixes}]
+    tables = [
+        file
+        for file in visible
+        if _TABLE_SUFFIXES & {suffix.lower() for suffix in file.suffixes}
+        and file.suffix.lower() not in _LEFTOVER_SUFFIXES
+    ]
     if not tables:
         raise DataError(f"The folder {path} holds no CSV, TSV, Parquet or Arrow file.")
     return tables
+
+
+def doubt_repeated_rows(path: Any, doubts: Doubts) -> None:
+    """Warn when the files of a folder are likely to hold some rows twice."""
+    root = existing_path(path, DataError)
+    if (root / "_delta_log").is_dir():
+        doubts.add(
+            "The folder is a Delta table, whose log was not read, so rows that it has replaced or "
+            "deleted were counted too. Export the table to Parquet."
+        )
+    by_stem: dict[str, str] = {}
+    for file in table_files(root) if root.is_dir() else ():
+        name = str(file.relative_to(root))
+        twin = by_stem.setdefault(_FORMAT_SUFFIX.sub("", name), name)
+        if twin != name:
+            doubts.add(
+                f"The folder holds both {twin!r} and {name!r}. If one is a copy of the other, "
+                "its rows were counted twice: move it out."
+            )
+            return
 
 
 def file_chunks(
@@ -62,6 +92,9 @@ def file_chunks(
     """Chunks with rows, all with the same columns. `parts` narrows a folder to some files."""
     root = existing_path(file.path, DataError)
     first: tuple[Path, list[str]] | None = None
+    if parts is None:
+        doubt_repeated_rows(root, reading.doubts)
+    strangers = []
     for path in table_files(root) if parts is None else parts:
         try:
             for chunk in _chunks(path, file, wanted, names, reading, whole):
@@ -76,6 +109,11 @@ def file_chunks(
         except DataError as error:
             error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
             raise
+        if path != root and reading.header and not match_columns(reading.header, wanted, Reading()):
+            strangers.append(str(path.relative_to(root)))
+    # When no file has the columns, the caller's error says so.
+    for name in strangers if first or parts else ():
+        reading.doubts.add(f"The folder's file {name!r} has none of the columns, and was skipped.")
 
 
 def _chunks(

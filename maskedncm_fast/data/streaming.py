@@ -51,7 +51,7 @@ def iter_frames(
     for chunk in file_chunks(file, columns, names, reading, parts=parts):
         is_empty = False
         yield frame_of(chunk)
-    if is_empty:
+    if is_empty and parts is None:  # other parts may have rows
         check_not_empty(columns, reading)
         yield pd.DataFrame()
 
@@ -130,6 +130,8 @@ class TableStream:
     def finish(self) -> Ending:
         encoder = self._encoder
         states, orders = {}, {}
+        if not encoder.rows_read:
+            raise DataError("No file has a row with these columns. Check the files' headers.")
         for name, seen in self._seen.items():
             if name in encoder.unusable:
                 continue
