@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -35,6 +35,10 @@ _COMPILED = {
 Values: TypeAlias = np.ndarray | pd.Categorical
 
 
+def no_words(name: str) -> frozenset[str]:
+    return frozenset()
+
+
 @dataclass(frozen=True)
 class Spelling:
     """How a file writes its cells."""
@@ -42,6 +46,7 @@ class Spelling:
     decimal: str | None = None  # None when nothing has shown which
     doubts_points: bool = False  # whether 1.234 could be a whole number, as beside semicolons
     keep: Collection[str] = ()
+    na_words: Callable[[str], frozenset[str]] = no_words  # a column's words in `na_values`
 
 
 def decimal_marks(cell: str) -> set[str]:
@@ -86,9 +91,16 @@ def read_cells(
     labels = pc.utf8_trim(pc.utf8_trim_whitespace(labels), "\u200b\ufeff")
     if not is_text:
         absent = _among(labels, (MISSING_WORDS | MISSING_AMONG_NUMBERS).difference(spelling.keep))
-        present = labels.filter(pa.array(~absent))
+        words = spelling.na_words(name)
+        coded = _among(labels, words) & ~absent if words else np.zeros_like(absent)
+        present = labels.filter(pa.array(~absent & ~coded))
         values = _numbers(name, present, spelling)
-        values = _truth_values(present) if values is None else values
+        if values is not None and coded.any():
+            # The codes stay, to be counted. Only here is it known how the file writes a number.
+            plain = np.where(coded, np.array(labels.to_pylist(), object), None)
+            plain[~absent & ~coded] = [label_text(value) for value in values.tolist()]
+            return plain[codes]
+        values = _truth_values(present) if values is None and not coded.any() else values
         if values is not None:
             if absent.any():
                 filled = np.full(len(labels), np.nan, object if values.dtype == bool else float)

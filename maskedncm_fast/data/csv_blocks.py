@@ -14,7 +14,7 @@ import pyarrow.csv
 from .. import _native
 from .._core.delimited import SPACES, split_spaced
 from .._core.errors import DataError, listing
-from .cells import Values, decimal_marks, holds_words, read_cells
+from .cells import Values, decimal_marks, read_cells
 from .layout import Layout, Rows, is_data
 
 Chunk = dict[str, Values]
@@ -28,7 +28,7 @@ def chunk_of_rows(rows: Rows, layout: Layout, positions: dict[str, int]) -> Chun
     chunk = {}
     for name, position in positions.items():
         cells = pa.array([row[position] for row in rows], pa.string()).dictionary_encode()
-        is_text = holds_words(layout.column(position))
+        is_text = layout.is_text(name, position)
         codes = np.asarray(cells.indices)
         chunk[name] = read_cells(name, cells.dictionary, codes, layout.spelling, is_text)
     return chunk
@@ -85,7 +85,7 @@ class BlockReader:
     ) -> None:
         self.layout, self.separator, self.positions = layout, separator, positions
         samples = {name: set(layout.column(position)) for name, position in positions.items()}
-        self.is_text = {name: holds_words(cells) for name, cells in samples.items()}
+        self.is_text = {name: layout.is_text(name, place) for name, place in positions.items()}
         self.types = {name: self._likely_type(cells) for name, cells in samples.items()}
         self.use_kernel = use_kernel and all(len(cells) <= 256 for cells in samples.values())
         self._meanings: dict[Any, Values] = {}
@@ -116,7 +116,7 @@ class BlockReader:
 
     def _few_labels(self, name: str, labels: tuple[str, ...], codes: np.ndarray) -> Values:
         # Most columns have the same labels in every block, and many as each other.
-        key = labels, self.is_text[name]
+        key = labels, self.is_text[name], self.layout.spelling.na_words(name)
         if key not in self._meanings:
             each = np.arange(len(labels))
             values = read_cells(name, pa.array(labels), each, self.layout.spelling, key[1])

@@ -29,6 +29,9 @@ class Layout:
     def column(self, position: int) -> list[str]:
         return [row[position] for row in self.sample]
 
+    def is_text(self, name: str, position: int) -> bool:
+        return holds_words(set(self.column(position)) - self.spelling.na_words(name))
+
 
 def is_filler(row: list[str]) -> bool:
     """Whether a row is empty, a comment, or the fence around a block of code."""
@@ -103,7 +106,8 @@ def find_layout(
         reading.doubts.add(f"The row below the header ({units}) was taken for units, and skipped.")
         place = following[0] + 1
     sample = [row for row in sample if row != header]
-    spelling = Spelling(file.decimal or _decimal_mark(sample), doubts_points, file.keep)
+    decimal = file.decimal or _decimal_mark(sample)
+    spelling = Spelling(decimal, doubts_points, file.keep, reading.na_words)
     return Layout(header, place, sample, spelling)
 
 

@@ -92,7 +92,8 @@ def read_numeric(
     counted = weights_column(weights)
     wanted = needed if counted is None else [*needed, counted]
     chosen = None if columns is None else [*_names("columns", columns), *wanted]
-    reading, codes = Reading(doubts), MissingCodes(na_values, counted)
+    codes = MissingCodes(na_values, counted)
+    reading = Reading(doubts, na_words=codes.words)
     source: FrameSource
     if can_stream(weights, None) and _is_large_file(data):
         source = partial(_streamed, data, chosen, names, reading, codes)

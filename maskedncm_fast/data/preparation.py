@@ -27,6 +27,11 @@ class MissingCodes:
         for name in self._by_column.keys() - set(header):
             raise DataError(f"`na_values` names {name!r}, not a column. {suggestion(name, header)}")
 
+    def words(self, name: str) -> frozenset[str]:
+        """The codes of a column that are not numbers."""
+        keys = self._everywhere | self._by_column.get(name, set())
+        return frozenset(key for key in keys if isinstance(key, str))
+
     def masked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame` with its codes blanked. Columns that hold none are not copied."""
         if not self.is_given:

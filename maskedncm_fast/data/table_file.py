@@ -1,11 +1,12 @@
 """How to read a table's file, for what its content leaves in doubt."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 
 from .. import _native
 from .._core.errors import Doubts, InputError, check_choice, check_whole
 from .._core.files import PathLike, check_encoding
+from .cells import no_words
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -58,6 +59,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # every column, read or not
     use_kernels: bool = field(default_factory=lambda: _native.obstacle() is None)
+    na_words: Callable[[str], frozenset[str]] = no_words
 
     def note(self, message: str) -> None:
         if message not in self.notes:

@@ -113,3 +113,11 @@ def test_a_streamed_file_gives_the_graph_of_its_rows(tmp_path, small_chunks, mon
     found = mf.discover(tmp_path / f"rows.{kind}")
     assert found.graph == expected.graph == simulation.truth.graph
     np.testing.assert_allclose(found.edges["strength"], expected.edges["strength"], atol=1e-6)
+
+
+def test_a_word_for_missing_leaves_the_files_decimal_mark_in_force(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b\n1.250;1,5\nk.A.;2\n1.000;10,5\n1;3\n7;k.A.\n")
+    file = mf.TableFile(tmp_path / "t.csv", decimal=",")
+    table = read_numeric(file, Doubts(), na_values="k.A.", missing="drop")
+    assert table.values().tolist() == [[1250, 1.5], [1000, 10.5], [1, 3]]
+    assert table.notes[0] == "`na_values` marked values as missing: 1 in 'a', 1 in 'b'."
