@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,11 @@ footer { color: #666; margin-top: 2rem; }
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def write_report(result: Any, folder: PathLike) -> list[Path]:
-    """Write `result.json`, `report.html`, the pictures and the tables. Returns their paths."""
+def write_report(result: Any, folder: PathLike, inputs: Collection[Path] = ()) -> list[Path]:
+    """Write `result.json`, `report.html`, the pictures and the tables. Returns their paths.
+
+    A file that is one of the job's `inputs` is left as it is.
+    """
     if not hasattr(result, "to_dict") or isinstance(result, pd.DataFrame | pd.Series):
         raise InputError(f"A report is made of a result or a Graph, not a {type(result).__name__}.")
     target = prepare_folder(folder)
@@ -59,6 +62,7 @@ def write_report(result: Any, folder: PathLike) -> list[Path]:
     if isinstance(graph := getattr(result, "graph", result), Graph):
         with contextlib.suppress(GraphError):  # a name that text cannot hold is still in the JSON
             texts["graph.txt"] = graph.to_text()
+    texts = {name: text for name, text in texts.items() if may_write(target / name, inputs)}
     # The numbers go first, so that they survive whatever happens while drawing.
     for name, text in texts.items():
         write_text(target / name, text)
@@ -72,6 +76,13 @@ def write_report(result: Any, folder: PathLike) -> list[Path]:
             file.write(image)
     write_text(target / "report.html", _page(result, pictures, content))
     return [target / name for name in ("report.html", *texts, *(f"{k}.png" for k in pictures))]
+
+
+def may_write(path: Path, inputs: Collection[Path]) -> bool:
+    if path.exists() and any(map(path.samefile, inputs)):
+        warn(f"{path} is an input, so nothing was written over it. Choose another --out.")
+        return False
+    return True
 
 
 def prepare_folder(folder: PathLike) -> Path:

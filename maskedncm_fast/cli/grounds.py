@@ -9,7 +9,11 @@ from .options import config_from
 def add_knowledge_options(parser: Any) -> None:
     parser.add_argument("--knowledge", metavar="FILE", help="a Tetrad knowledge file")
     parser.add_argument(
-        "--columns", nargs="+", metavar="NAME", help="the variables of a learned graph"
+        "--columns",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="the variables of a learned graph",
     )
     parser.add_argument(
         "--sampling-weights", "--sampling_weights", metavar="COLUMN", help="a survey's weights"

@@ -1,6 +1,7 @@
 """The flags that keep a command's result on disk."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,17 @@ def deliver(result: Any, options: argparse.Namespace) -> None:
 
 
 def keep(result: Any, options: argparse.Namespace) -> None:
+    from ..api.report import write_report
+
     if options.save:
         result.save(options.save)
     if options.out:
-        written = ", ".join(path.name for path in result.report(options.out))
-        print(f"Wrote {written} in {options.out}", file=sys.stderr)
+        paths = write_report(result, options.out, input_files(options))
+        print(f"Wrote {', '.join(path.name for path in paths)} in {options.out}", file=sys.stderr)
+
+
+def input_files(options: argparse.Namespace) -> list[Path]:
+    given = [getattr(options, name, None) for name in ("data", "graph", "knowledge", "name")]
+    given += [path for path, *_ in getattr(options, "experiments", None) or ()]
+    paths = (os.path.expanduser(path) for path in given if path)
+    return [Path(path) for path in paths if os.path.isfile(path)]

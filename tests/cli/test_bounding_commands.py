@@ -98,3 +98,16 @@ def test_ctrl_c_stops_training_cleanly(kite):
         finally:
             process.kill()
     assert process.returncode == 130 and b"Traceback" not in rest
+
+
+def test_out_does_not_write_over_the_graph_that_was_read(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("maskedncm_fast.api.report.picture_kinds", lambda result: [])
+    mine = '# by hand\n"=x" -> y\n'
+    (tmp_path / "graph.txt").write_text(mine)
+    assert main(["simulate", "graph.txt", "--rows", "500", "--out", "."]) == 0
+    assert (tmp_path / "data.csv").read_text().startswith('"\'=x"')
+    flags = ["--cpdag", "--query", 'P(y=1 | do("=x"=0))', "--out", str(tmp_path)]
+    assert main(["bound", "data.csv", "--graph", "graph.txt", *flags]) == 0
+    assert (tmp_path / "graph.txt").read_text() == mine and (tmp_path / "result.json").exists()
+    assert capsys.readouterr().err.count("is an input") == 2

@@ -11,7 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--outcome", required=True, metavar="TEXT", help="as in 'y=1', or a name for its mean"
     )
-    parser.add_argument("--treatments", nargs="+", metavar="NAME", help="by default, all")
+    parser.add_argument(
+        "--treatments", nargs="+", action="extend", metavar="NAME", help="by default, all"
+    )
     add_bound_options(parser, method="exact")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..options import add_job_options, job_options, print_result
+from ..outputs import input_files
 
 HELP = "Write a simulated data set, with its graph and its truth."
 
@@ -26,28 +27,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ...api.report import prepare_folder
     from ...api.simulate import simulate
 
     names = ("rows", "query", "states", "dimensions", "min_gap", "tables", "variant", "bow_free")
     own = {name: getattr(options, name) for name in names}
     simulation = simulate(options.name, **own, **job_options(options))
-    written = _write(simulation, options.out)
+    written = _write(simulation, prepare_folder(options.out), input_files(options))
     print_result(simulation, options)
     print(f"Wrote {', '.join(written)} in {options.out}", file=sys.stderr)
 
 
-def _write(simulation: Any, folder: Path) -> list[str]:
+def _write(simulation: Any, folder: Path, inputs: list[Path]) -> list[str]:
     import pyarrow as pa
     from pyarrow import csv
 
+    from ..._core.delimited import defuse
     from ..._core.files import atomic_write, write_text
+    from ...api.report import may_write
     from ...graphs.formats import write_graph
 
-    folder.mkdir(parents=True, exist_ok=True)
+    rows = simulation.data.rename(columns=defuse)
     with atomic_write(folder / "data.csv") as file:
-        csv.write_csv(pa.Table.from_pandas(simulation.data, preserve_index=False), file)
+        csv.write_csv(pa.Table.from_pandas(rows, preserve_index=False), file)
     graphs = {"graph.txt": simulation.graph, "true_graph.txt": simulation.truth.graph}
-    graphs = {name: graph for name, graph in graphs.items() if graph is not None}
+    graphs = {n: g for n, g in graphs.items() if g is not None and may_write(folder / n, inputs)}
     for name, graph in graphs.items():
         write_graph(graph, folder / name)
     write_text(folder / "truth.json", json.dumps(simulation.to_dict()["truth"]) + "\n")
