@@ -97,7 +97,8 @@ def read_cells(
         values = _numbers(name, present, spelling)
         if values is not None and coded.any():
             # The codes stay, to be counted. Only here is it known how the file writes a number.
-            plain = np.where(coded, np.array(labels.to_pylist(), object), None)
+            plain = np.array(labels.to_pylist(), object)
+            plain[absent] = None
             plain[~absent & ~coded] = [label_text(value) for value in values.tolist()]
             return plain[codes]
         values = _truth_values(present) if values is None and not coded.any() else values
