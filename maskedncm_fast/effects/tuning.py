@@ -13,10 +13,10 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from ..reference.expand_basis import gaussian_kernel
 from .basis import Basis, Engine, Ramps
 from .config import EffectConfig
 from .jumps import Jumps
+from .likelihood import Likelihood
 from .study import Rows
 
 _CONSTANT_SD = 10.0
@@ -35,8 +35,14 @@ class Prior:
 
     def column_loadings(self, sizes: list[int]) -> Tensor:
         """[2 arms, 2, columns], for parts of these sizes."""
-        counts = torch.as_tensor(sizes, device=self.sds.device)
-        return self.loadings[: len(sizes)].repeat_interleave(counts, 0).permute(1, 2, 0)
+        # `repeat_interleave` would wake torch's threads, which then compete with SciPy's.
+        parts = torch.as_tensor(np.repeat(np.arange(len(sizes)), sizes), device=self.sds.device)
+        return self.loadings[parts].permute(1, 2, 0)
+
+    def covariance_terms(self, basis: Basis) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The same prior, as `Likelihood` takes it."""
+        by_arm, bumps = self.column_loadings(basis.sizes[:-1]) * self.sds, self.loadings[-1]
+        return (by_arm[:, None] * by_arm).sum(2), bumps @ bumps.T, self.scale.log(), self.noise
 
 
 def tune_prior(
@@ -54,13 +60,13 @@ def tune_prior(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         deviates = engine.tensor(point).requires_grad_()
-        value = likelihood.backward(space.prior(deviates))
+        value = likelihood.backward(*space.prior(deviates).covariance_terms(basis))
         assert deviates.grad is not None
         advance()
         return value + point @ point / 2, deviates.grad.cpu().numpy() + point
 
     with torch.inference_mode(False), torch.enable_grad():
-        likelihood = _Likelihood(rows, basis, engine)
+        likelihood = Likelihood(rows, basis, engine)
         found = minimize(
             objective,
             np.zeros(len(space.bounds)),
@@ -105,42 +111,3 @@ class _Space:
             loadings=torch.cat([constant, log_sds.exp()[..., None] * directions]),
             noise=(4 * noise - 1 + 0.3 * noise_gap * arms).exp(),
         )
-
-
-class _Likelihood:
-    def __init__(self, rows: Rows, basis: Basis, engine: Engine) -> None:
-        self._columns, self._sizes = basis.expand(rows.x, engine), basis.sizes[:-1]
-        self._x, self._y = engine.tensor(rows.x), engine.tensor(rows.y)[:, None]
-        self._arm = engine.tensor(rows.treated).long()
-
-    def backward(self, prior: Prior) -> float:
-        """The negative log marginal likelihood, whose gradient is sent back through `prior`."""
-        by_arm = prior.column_loadings(self._sizes) * prior.sds
-        parts = (
-            (by_arm[self._arm] * self._columns[:, None]).flatten(1),
-            prior.loadings[-1][self._arm],
-            self._x * prior.scale,
-            prior.noise[self._arm],
-        )
-        value, gradients = self._evaluate(*(part.detach() for part in parts))
-        # Passing the gradients to `backward` itself would import a second's worth of torch.
-        torch.stack([(p * g).sum() for p, g in zip(parts, gradients, strict=True)]).sum().backward()
-        return value
-
-    def _evaluate(
-        self, linear: Tensor, heights: Tensor, z: Tensor, noise: Tensor
-    ) -> tuple[float, tuple[Tensor, ...]]:
-        """For the covariance linear linear' + (heights heights') * kernel(z, z) + diag(noise)."""
-        bumps, amplitudes = gaussian_kernel(z, z), heights @ heights.T
-        covariance = (bumps * amplitudes).addmm_(linear, linear.T)
-        covariance.diagonal().mul_(1 + 1e-10).add_(noise)
-        factor = torch.linalg.cholesky(covariance)
-        slope = torch.cholesky_inverse(factor).T
-        solved = slope @ self._y
-        value = (solved * self._y).sum() / 2 + factor.diagonal().log().sum()
-
-        slope.addmm_(solved, solved.T, alpha=-1)  # twice the gradient by the covariance
-        by_linear, by_noise = slope @ linear, slope.diagonal() / 2
-        by_heights = slope.mul_(bumps) @ heights
-        by_z = slope.mul_(amplitudes) @ z - slope.sum(1, keepdim=True) * z
-        return float(value), (by_linear, by_heights, by_z, by_noise)

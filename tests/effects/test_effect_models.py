@@ -8,6 +8,7 @@ from maskedncm_fast import _native
 from maskedncm_fast.effects import tuning
 from maskedncm_fast.effects.basis import Basis, Engine, Ramps
 from maskedncm_fast.effects.jumps import Jumps
+from maskedncm_fast.effects.likelihood import Likelihood
 from maskedncm_fast.effects.outcome import OutcomeFit
 from maskedncm_fast.effects.study import Rows
 from maskedncm_fast.reference.expand_basis import gaussian_kernel
@@ -56,13 +57,15 @@ def process(rows, basis):
     return deviates, prior, both[:, seen], observed
 
 
-def test_the_likelihood_and_its_gradient_match_autograd():
+@pytest.mark.parametrize("engine", [NATIVE, REFERENCE])
+def test_the_likelihood_and_its_gradient_match_autograd(engine):
     rows, basis = example(40, 3)
     deviates, _, _, observed = process(rows, basis)
     y = torch.tensor(rows.y)
     want = (y @ torch.linalg.solve(observed, y) + observed.logdet()) / 2
     (gradient,) = torch.autograd.grad(want, deviates)
-    value = tuning._Likelihood(rows, basis, NATIVE).backward(tuning._Space(basis).prior(deviates))
+    terms = tuning._Space(basis).prior(deviates).covariance_terms(basis)
+    value = Likelihood(rows, basis, engine).backward(*terms)
     assert value == pytest.approx(want.item())
     torch.testing.assert_close(deviates.grad, gradient, rtol=1e-5, atol=1e-6)
 
