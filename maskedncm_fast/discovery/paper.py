@@ -44,7 +44,7 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
     model = build_vae(variables, config, request.seed, request.device, doubts)
 
     def report(number: int, losses: dict[str, float]) -> None:
-        if callback:
+        if callback is not None:
             callback(Epoch(number, losses, *_labelled(model, table)))
 
     data = _standardised(table)
@@ -55,7 +55,7 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
         backend=request.backend,
         seed=request.seed,
         progress=request.progress,
-        after_epoch=report if callback else None,
+        after_epoch=None if callback is None else report,
     )
     with torch.no_grad():
         for block in data.split(BLOCK_ROWS):

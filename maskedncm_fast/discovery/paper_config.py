@@ -49,15 +49,15 @@ class PaperConfig(Config):
     transition_epoch: int = 50
     linear_start_epoch: int = 0
 
-    # The weights of Equation 6.
-    cycle: float = 1.0
-    bow: float = 5.0
-    directed_entropy: float = 0.005
-    bidirected_entropy: float = 0.01
-    asymmetry: float = 0.05
-    symmetry: float = 0.5
-    directed_sparsity: float = 0.001
-    bidirected_sparsity: float = 0.02
+    # The weights of Equation 6. Inheriting them would move every positional argument.
+    cycle: float = MixedGraphWeights.cycle
+    bow: float = MixedGraphWeights.bow
+    directed_entropy: float = MixedGraphWeights.directed_entropy
+    bidirected_entropy: float = MixedGraphWeights.bidirected_entropy
+    asymmetry: float = MixedGraphWeights.asymmetry
+    symmetry: float = MixedGraphWeights.symmetry
+    directed_sparsity: float = MixedGraphWeights.directed_sparsity
+    bidirected_sparsity: float = MixedGraphWeights.bidirected_sparsity
 
     # Algorithm 4's η and τ, or one fixed cut for both matrices in its place.
     spread_threshold: float = 3.0

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,13 +25,28 @@ _ROWS_PER_CALL = 8192
 _EXPONENTIAL_WORK_PER_CALL = 2**28
 
 
+class Steps(NamedTuple):
+    """Adam steps to take, one for each rate, over the `rows` a batch at a time."""
+
+    rows: Tensor
+    noise: Tensor
+    rates: list[float]
+    kl_weight: float
+    causal_weight: float
+
+
+@dataclass(eq=False)
 class Trainer:
     """Takes Adam steps on `model`, over float32 standardised `data` held on the CPU."""
 
-    def __init__(self, model: DualLatentVAE, data: Tensor, config: PaperConfig, seed: int) -> None:
-        self.model, self.data, self.config, self.seed = model, data, config, seed
+    model: DualLatentVAE
+    data: Tensor
+    config: PaperConfig
+    seed: int
+
+    def __post_init__(self) -> None:
         self.steps = 0
-        self._random = np.random.default_rng(seed)
+        self._random = np.random.default_rng(self.seed)
         self._generator = torch.Generator().manual_seed(int(self._random.integers(2**63)))
 
     def epoch(self, number: int, advance: Callable[[int], object]) -> dict[str, float]:
@@ -47,7 +63,7 @@ class Trainer:
             rates = [config.learning_rate_at(self.steps + step) for step in range(steps)]
             shape = (len(rows), 2 * latent)
             noise = torch.randn(shape, generator=self._generator, dtype=torch.float32, device="cpu")
-            sums += self.take_steps(rows, noise, rates, kl_weight, causal_weight)
+            sums += self.take_steps(Steps(rows, noise, rates, kl_weight, causal_weight))
             self.steps += steps
             advance(steps)
         return {
@@ -57,45 +73,27 @@ class Trainer:
             "learning_rate": rates[-1],
         }
 
-    def take_steps(
-        self,
-        rows: Tensor,
-        noise: Tensor,
-        rates: list[float],
-        kl_weight: float,
-        causal_weight: float,
-    ) -> np.ndarray:
-        """One step for each rate. Returns each loss term, summed over the rows."""
+    def take_steps(self, steps: Steps) -> np.ndarray:
+        """Returns each loss term, summed over the rows."""
         raise NotImplementedError
 
     def update_model(self) -> None:
         """Bring `model` up to date with the steps taken."""
 
 
+@dataclass(eq=False)
 class TorchTrainer(Trainer):
     """The reference, and the way to train on a GPU."""
 
-    def __init__(
-        self,
-        model: DualLatentVAE,
-        data: Tensor,
-        config: PaperConfig,
-        seed: int,
-        backend: ChosenBackend,
-    ) -> None:
-        super().__init__(model, data, config, seed)
-        self._backend = backend
-        self._optimiser = torch.optim.Adam(model.parameters(), fused=True)
+    backend: ChosenBackend
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._optimiser = torch.optim.Adam(self.model.parameters(), fused=True)
 
     @torch.enable_grad()
-    def take_steps(
-        self,
-        rows: Tensor,
-        noise: Tensor,
-        rates: list[float],
-        kl_weight: float,
-        causal_weight: float,
-    ) -> np.ndarray:
+    def take_steps(self, steps: Steps) -> np.ndarray:
+        rows, noise, rates, kl_weight, causal_weight = steps
         device, size = self.model.directed.device, min(self.config.batch_size, len(rows))
         weights = self.config.graph_weights()
         sums = torch.zeros(len(LOSS_TERMS), dtype=torch.float64, device=device)
@@ -113,7 +111,7 @@ class TorchTrainer(Trainer):
                 kl_weight=kl_weight,
                 causal_weight=causal_weight,
                 weights=weights,
-                backend=self._backend,
+                backend=self.backend,
             )
             self._optimiser.param_groups[0]["lr"] = rate
             terms["loss"].backward()
@@ -131,22 +129,17 @@ class TorchTrainer(Trainer):
 class NativeTrainer(Trainer):
     """Whole steps in one kernel, on a flat copy of the parameters."""
 
-    def __init__(self, model: DualLatentVAE, data: Tensor, config: PaperConfig, seed: int) -> None:
-        super().__init__(model, data, config, seed)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        model = self.model
         layers = [*model.encoder.parameters(), *model.decoder.parameters()]
         self._parts = [part.detach() for part in (*layers, model.directed.T, model.bidirected.T)]
         self._flat = torch.cat([part.flatten() for part in self._parts])
         self._moments = self._flat.new_zeros(2, len(self._flat))
-        self._graph_weights = np.array(astuple(config.graph_weights()), dtype=float)
+        self._graph_weights = np.array(astuple(self.config.graph_weights()), dtype=float)
 
-    def take_steps(
-        self,
-        rows: Tensor,
-        noise: Tensor,
-        rates: list[float],
-        kl_weight: float,
-        causal_weight: float,
-    ) -> np.ndarray:
+    def take_steps(self, steps: Steps) -> np.ndarray:
+        rows, noise, rates, kl_weight, causal_weight = steps
         model, sums = self.model, np.zeros(len(LOSS_TERMS))
         _native.call(
             "dual_latent_steps",

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper_training import NativeTrainer, train_vae
+from maskedncm_fast.discovery.paper_training import NativeTrainer, Steps, train_vae
 
 
 @pytest.fixture(params=[1, 3])
@@ -25,7 +25,7 @@ def test_the_kernels_gradient_matches_autograd(isa, threads, variables, latent, 
     model.directed.data *= 0.3
     data, noise = rows(count, variables), rows(count, 2 * latent)
     trainer = NativeTrainer(model, data, config, 0)
-    trainer.take_steps(torch.arange(count), noise, [0.0], 0.7, 0.4)
+    trainer.take_steps(Steps(torch.arange(count), noise, [0.0], 0.7, 0.4))
 
     model.double()
     x = data.double()
@@ -59,4 +59,4 @@ def test_both_backends_follow_the_same_loss_curve(isa):
 def test_the_kernel_checks_its_rows():
     trainer = NativeTrainer(mf.models.DualLatentVAE(2, 2), rows(4, 2), mf.PaperConfig(), 0)
     with pytest.raises(ValueError, match="out of range"):
-        trainer.take_steps(torch.tensor([4]), rows(1, 4), [0.1], 1, 1)
+        trainer.take_steps(Steps(torch.tensor([4]), rows(1, 4), [0.1], 1, 1))
