@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 MOST_OUTPUTS = 7
 _RIDGE = 1e-6
@@ -36,7 +35,7 @@ class Spline:
         raw = _raw_splines((ordered - start) / length, knots)
         factor = np.zeros((len(raw), len(raw)))
         factor[: len(sample)] = np.linalg.qr(raw.T, mode="r") / np.sqrt(len(sample))
-        line = solve_triangular(factor[:2, :2], np.eye(2), check_finite=False)
+        line = np.linalg.inv(factor[:2, :2])
         # A column with few distinct values supports fewer curves than there are knots.
         _, sizes, directions = np.linalg.svd(factor[2:, 2:])
         curves = directions[sizes > 1e-7] / sizes[sizes > 1e-7, None]

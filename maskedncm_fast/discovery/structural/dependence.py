@@ -8,6 +8,17 @@ _DEGREE = 4
 _BINS = 256
 
 
+class Residual:
+    """What a fit leaves of each sampled row."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.sd = values, float(values.std())
+
+    @functools.cached_property
+    def log_density(self) -> np.ndarray:
+        return log_density(self.values)
+
+
 class RankScores:
     """Orthonormal polynomials of degrees 1 to 4 in a residual's ranks."""
 
@@ -15,12 +26,12 @@ class RankScores:
         grid = np.polynomial.legendre.legvander(np.linspace(-1, 1, rows), _DEGREE)
         self._polynomials = np.ascontiguousarray(np.linalg.qr(grid).Q.T[1:] * rows**0.5)
         self._places = np.arange(rows)
-        self._jitter = 1e-9 * np.random.default_rng(0).random(rows)
+        self._jitter = np.tile(1e-9 * np.random.default_rng(0).random(rows), 2)
 
     def __call__(self, residual: np.ndarray, variable: int) -> np.ndarray:
         # Ties broken in the same way for two variables would look like dependence.
-        ranks = np.empty_like(self._places)
-        ranks[np.argsort(residual + np.roll(self._jitter, variable))] = self._places
+        ranks, start = np.empty_like(self._places), -variable % len(residual)
+        ranks[np.argsort(residual + self._jitter[start : start + len(residual)])] = self._places
         return self._polynomials.take(ranks, axis=1)
 
 

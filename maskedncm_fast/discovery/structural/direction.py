@@ -51,18 +51,18 @@ def weigh_direction(
     ]
     # Half of BIC's price: enough to undo overfitting, too little to decide by itself.
     price = problem.penalty / 2 * (sizes[0] - sizes[1])
-    drawn, reverse = (sum(map(log_density, residuals), np.zeros(1)) for residuals in models)
+    drawn, reverse = (a.log_density + b.log_density for a, b in models)
     verdict = _verdict(drawn - reverse - price)
     if verdict > 0:
         return verdict, turned
     # That comparison presumes noise that is additive one way or the other.
-    scores = [list(map(problem.rank_scores, residuals, ends)) for residuals in models]
+    scores = [list(map(problem.rank_scores, (a.values, b.values), ends)) for a, b in models]
     own, other = (rank_statistic(*pair) for pair in scores)
     by_chance = problem.by_chance(len(scores[0][0]) ** 2, 20)
     if min(own, other) <= by_chance or other <= min(own / 4, 2 * by_chance):
         return verdict, turned
     # It is neither, as beside a hidden cause, so least squares decides, as in the search.
-    lead = np.log(np.std(models[1], axis=1) / np.std(models[0], axis=1)).sum() - price
+    lead = sum(np.log(new.sd / old.sd) for old, new in zip(*models, strict=True)) - price
     return int(lead > max(_LEAST_LEAD / problem.sampled_rows, _LEAST_LEAD_A_ROW)), turned
 
 
@@ -72,7 +72,7 @@ def _shifts(
     """1 if a discrete variable only shifts `other`, and that explains its clumped distribution."""
     if problem.discrete[other] or not with_it[discrete]:
         return 0
-    residuals = [problem.residual(other, levels) for levels in (with_it, without)]
+    residuals = [problem.residual(other, levels).values for levels in (with_it, without)]
     gaussian, clumped = (log_density(r / r.std()) + (r / r.std()) ** 2 / 2 for r in residuals)
     groups = problem.features[problem.blocks.span(discrete, 1)]
     scores = problem.rank_scores(residuals[0], other)

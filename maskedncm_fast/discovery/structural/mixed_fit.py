@@ -84,11 +84,7 @@ class MixedFit:
     def sampled_residuals(self, variable: int) -> np.ndarray:
         """[outputs, rows]"""
         weights = self.residuals[self.problem.blocks.outputs_of(variable)]
-        features, total = self.problem.features, np.zeros((len(weights), self.problem.sampled_rows))
-        for source in [variable, *np.flatnonzero(self.levels[variable])]:
-            block = self.problem.blocks.slice_of(source)
-            total += weights[:, block] @ features[block]
-        return total
+        return self.problem.sampled(weights, [variable, *np.flatnonzero(self.levels[variable])])
 
     def sampled_term(self, cause: int, effect: int) -> np.ndarray:
         """[outputs, rows]: what one arc adds to its effect."""

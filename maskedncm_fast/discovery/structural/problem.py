@@ -11,13 +11,14 @@ from scipy.special import chdtri
 from .basis import Basis, Blocks, Indicators, Spline
 from .config import StructuralConfig
 from .constraints import Constraints
-from .dependence import RankScores
+from .dependence import RankScores, Residual
 from .kernels import Kernels
 
 # A numeric column with no more values than this cannot be a smooth curve plus independent noise.
 _FEW_VALUES = 12
 # With more rows than this, BIC would pay for every flaw in the splines with an edge.
 _MOST_ROWS_CREDITED = 20_000
+_MOST_CELLS_KEPT = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +118,27 @@ class Problem:
     def search_arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         return self.blocks.gram, self.blocks.first, self.blocks.outputs, self.penalty
 
-    def residual(self, child: int, levels: np.ndarray) -> np.ndarray:
+    def sampled(self, weights: np.ndarray, variables: Iterable[int]) -> np.ndarray:
+        """[..., rows]: the sample's features times `weights`, read only for `variables`."""
+        total = np.zeros((*weights.shape[:-1], self.sampled_rows))
+        for block in map(self.blocks.slice_of, variables):
+            total += weights[..., block] @ self.features[block]
+        return total
+
+    def residual(self, child: int, levels: np.ndarray) -> Residual:
         """What least squares leaves of a one-output variable, on the sample."""
-        used, target, gram = (
-            self.blocks.features(levels),
-            self.blocks.first[child],
-            self.blocks.gram,
-        )
-        weights = np.linalg.solve(gram[np.ix_(used, used)], gram[used, target])
-        return np.asarray(self.features[target] - weights @ self.features[used])
+        key, known = (child, levels.tobytes()), self._residuals
+        if key not in known:
+            if len(known) * self.sampled_rows > _MOST_CELLS_KEPT:
+                known.clear()
+            gram, target = self.blocks.gram, self.blocks.first[child]
+            used, weights = self.blocks.features(levels), np.zeros(len(gram))
+            weights[used] = -np.linalg.solve(gram[np.ix_(used, used)], gram[used, target])
+            weights[target] = 1
+            known[key] = Residual(self.sampled(weights, [child, *np.flatnonzero(levels)]))
+        return known[key]
+
+    @cached_property
+    def _residuals(self) -> dict[tuple[int, bytes], Residual]:
+        """Neighbouring arcs, and later stages, ask for the same ones again."""
+        return {}
