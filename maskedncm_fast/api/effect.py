@@ -1,16 +1,19 @@
 """Estimate the effect of a binary treatment from a table."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from .._core.backend import Backend, choose_device
 from .._core.errors import Doubts, InputError, check_choice, check_real, check_seed, listing
+from ..data.cells import state_key
 from ..data.frames import read_frame
 from ..data.numeric import Missing, read_numeric
 from ..data.preparation import weights_column
 from ..data.table_file import Reading
 from ..discovery.paper_config import PaperConfig
+from ..discovery.table_doubts import doubt_copied_rows, doubt_extremes
 from ..effects.adjustment import adjustment_set
 from ..effects.config import EffectConfig
 from ..effects.estimate import backend_for, estimate_effect
@@ -82,6 +85,7 @@ def effect(
         if covariates is None:
             # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
             wanted = [*graph.nodes, *needed, *map(str, categorical)]
+            wanted += map(str, na_values if isinstance(na_values, Mapping) else ())
             wanted += filter(None, [weights_column(weights)])
             data = read_frame(data, columns=wanted, names=names, reading=reading)
             names = None
@@ -104,17 +108,33 @@ def effect(
         weights=weights,
     )
     study = Study(table, treatment, outcome, treated)
+    doubt_extremes(table, doubts, "distort the estimate")
+    doubt_copied_rows(table, doubts, "makes the interval too narrow")
     if graph is None:
         check_post_treatment(study, doubts)
     found = estimate_effect(
         study, settings, float(confidence), chosen, device, seed, progress, doubts
     )
-    return replace(found, notes=(*reading.notes, *table.notes))
+    codes = {name: _numeric_codes(na_values, name) for name in found.adjusted_for}
+    return replace(
+        found,
+        notes=(*reading.notes, *table.notes),
+        _missing_codes=tuple((name, own) for name, own in codes.items() if own),
+    )
 
 
 def config_class(method: str) -> type[EffectConfig] | type[PaperConfig]:
     check_choice("method", method, ("doubly_robust", "auto", "paper"))
     return PaperConfig if method == "paper" else EffectConfig
+
+
+def _numeric_codes(na_values: Any, name: str) -> tuple[float, ...]:
+    """The codes that could pass for a column's numbers. Any other is refused as it is."""
+    if isinstance(na_values, Mapping):
+        na_values = {str(column): codes for column, codes in na_values.items()}.get(name)
+    is_list = isinstance(na_values, Iterable) and not isinstance(na_values, str)
+    keys = map(state_key, na_values if is_list else [na_values])
+    return tuple(sorted(float(key) for key in keys if isinstance(key, Real)))
 
 
 def _checked_roles(treatment: str, outcome: str, covariates: Any) -> list[str] | None:

@@ -14,12 +14,13 @@ from .._core.plain import plain
 from .._core.presentable import Presentable
 from ..data.frames import read_frame
 from ..data.numeric import NumericColumn, encode_rows
+from ..data.preparation import MissingCodes
 from .basis import Engine
 from .outcome import OutcomeSurfaces
 from .paper import DecodedSurfaces
 from .study import OutcomeUnits, inputs_from
 
-_NOT_PLAIN = ("row_effects", "propensity", "columns", "surfaces", "units")
+_NOT_PLAIN = ("row_effects", "propensity", "columns", "surfaces", "units", "_missing_codes")
 _BLOCK_ROWS = 2**15
 
 
@@ -51,6 +52,8 @@ class Effect(Presentable):
     surfaces: OutcomeSurfaces | DecodedSurfaces
     units: OutcomeUnits
     notes: tuple[str, ...] = ()  # what the reading options did
+    # The numbers among each covariate's `na_values`, which `predict` must not take as measured.
+    _missing_codes: tuple[tuple[str, tuple[float, ...]], ...] = ()
 
     def predict(self, new_rows: Any) -> pd.DataFrame:
         """Each row's expected outcome if `treated` and if a `control`. Only covariates are read."""
@@ -61,10 +64,12 @@ class Effect(Presentable):
         device = self.device if torch.cuda.is_available() else "cpu"
         native = self.backend == "native" and device == "cpu" and not _native.obstacle()
         engine = Engine("native" if native else "reference", device)
-        found = np.empty((len(frame), 2))
+        found, codes = np.empty((len(frame), 2)), MissingCodes(dict(self._missing_codes) or None)
+        what = "the new rows" + ", with `na_values` as missing," * codes.is_given
         for start in range(0, len(frame), _BLOCK_ROWS):
             own = slice(start, start + _BLOCK_ROWS)
-            x = inputs_from(self.columns, encode_rows(self.columns, frame.iloc[own]))
+            values = encode_rows(self.columns, codes.masked(frame.iloc[own]), what)
+            x = inputs_from(self.columns, values)
             found[own] = self.units.restore(self.surfaces.predict(x, engine))
         index = new_rows.index if is_frame else frame.index
         return pd.DataFrame({"treated": found[:, 1], "control": found[:, 0]}, index=index)

@@ -13,6 +13,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from ..discovery.table_doubts import copied_rows
 from .basis import Basis, Engine, Ramps
 from .config import EffectConfig
 from .jumps import Jumps
@@ -53,8 +54,11 @@ def tune_prior(
     advance: Callable[[], object],
 ) -> tuple[Basis, Prior]:
     """A basis for the `fitted` rows, as yet without landmarks, and the prior on its weights."""
-    rows, inputs = fitted.balanced(config.tuning_rows, random), fitted.x.shape[1]
-    ramps, jumps = Ramps.between_quantiles(rows.x), Jumps.found_in(fitted, random)
+    # Copies agree with each other exactly, so with them the noise would be fitted as signal.
+    copies = copied_rows([fitted.y, fitted.treated, *fitted.x.T])
+    distinct = fitted.take(~copies) if copies.any() else fitted
+    rows, inputs = distinct.balanced(config.tuning_rows, random), fitted.x.shape[1]
+    ramps, jumps = Ramps.between_quantiles(rows.x), Jumps.found_in(distinct, random)
     basis = Basis(ramps, jumps, np.zeros(inputs), np.empty((0, inputs)))
     space = _Space(basis)
 

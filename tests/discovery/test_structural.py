@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import maskedncm_fast as mf
 from maskedncm_fast import _native
 from maskedncm_fast.cli import main
+from maskedncm_fast.discovery.table_doubts import copied_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
 needs_kernels = pytest.mark.skipif(bool(_native.obstacle()), reason="too slow on the reference")
@@ -227,6 +228,27 @@ def test_few_rows_and_outliers_are_named(fork):
     spoiled = fork.data.copy()
     spoiled.loc[0, "x3"] = -9999
     assert "-9999 holds most of the variance of column 'x3'" in mf.discover(spoiled).warnings[0]
+
+
+def test_copied_rows_are_named(fork):
+    resampled = fork.data[:500].sample(500, replace=True, random_state=0)
+    assert "exact copies" in mf.discover(resampled).warnings[0]
+    assert "exact copies" in mf.discover(fork.data[:200], weights=np.full(200, 5)).warnings[0]
+
+
+@pytest.mark.parametrize(
+    "coarsen",
+    [
+        lambda d: d.round(0),
+        lambda d: d[["x2", "x3"]].round(1),
+        lambda d: d[["x1"]].round(2).assign(rare=d["x2"] > 2.5),
+        lambda d: d.mul(d.index % 2, axis=0),
+    ],
+)
+def test_rows_that_agree_by_chance_are_not_copies(fork, coarsen):
+    data = coarsen(fork.data)
+    assert data.duplicated().mean() > 0.1
+    assert not copied_rows(list(data.to_numpy(float).T)).any()
 
 
 def test_a_total_is_named():

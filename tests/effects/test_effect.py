@@ -168,6 +168,39 @@ def test_poor_overlap_draws_a_warning(pull):
         assert np.isfinite(effect(confounded(pull=pull)).interval).all()
 
 
+def test_copied_rows_are_not_fitted_as_signal():
+    with pytest.warns(mf.MaskedNCMWarning, match="exact copies"):
+        tripled = effect(confounded(200), weights=np.full(200, 3))
+    once = effect(confounded(200))
+    assert tripled.ate == pytest.approx(once.ate, abs=0.03)
+    assert np.abs(tripled.row_effects[::3] - once.row_effects).mean() < 0.1
+
+
+def test_a_table_of_counts_gives_the_stratified_difference():
+    # The kidney-stone example of Simpson's paradox.
+    cells = {"large": [0] * 4 + [1] * 4, "t": [0, 0, 1, 1] * 2, "y": [0, 1] * 4}
+    stratified = (81 / 87 - 234 / 270) * 357 / 700 + (192 / 263 - 55 / 80) * 343 / 700
+    counted = effect(pd.DataFrame(cells), weights=[36, 234, 6, 81, 25, 55, 71, 192])
+    assert counted.ate == pytest.approx(stratified, abs=0.001)
+
+
+def test_one_wild_outcome_is_named():
+    data = confounded(100, pull=0)
+    with pytest.warns(mf.MaskedNCMWarning, match="99999 holds most of the variance of column 'y'"):
+        effect(data.assign(y=data["y"].mask(data.index == 0, 99999)))
+
+
+@pytest.mark.parametrize("codes", [-9, ["-9", "none"], {"a": {-9}, "unused": 0}])
+def test_predict_does_not_read_a_missing_code_as_a_number(codes, tmp_path):
+    data = confounded(60, pull=0).assign(unused=1)
+    graph = mf.Graph([*"abty"], [("a", "y"), ("b", "y"), ("t", "y")])
+    effect(data, graph=graph, na_values=codes).save(tmp_path / "saved")
+    loaded = mf.load(tmp_path / "saved")
+    assert loaded.predict(data).notna().all(axis=None)
+    with pytest.raises(mf.DataError, match=r"'a'.*`na_values`"):
+        loaded.predict(data.assign(a=-9))
+
+
 def test_the_papers_method_predicts_with_the_decoder():
     data = confounded(256, pull=0).assign(y=lambda d: 5 * d["t"] + 0.1 * d["b"])
     config = mf.PaperConfig.preset(

@@ -12,21 +12,6 @@ from .search import Found
 _LEAST_NOISE = 5e-4  # as a share of a column's variance
 
 
-def doubt_extremes(request: Request) -> None:
-    table = request.table
-    for column in table.columns:
-        extreme = max(column.low, column.high, key=lambda value: abs(value - column.mean))
-        if (
-            not column.levels
-            and abs(extreme - column.mean) / column.scale > (table.rows / 2) ** 0.5
-        ):
-            request.doubts.add(
-                f"The single value {extreme:g} holds most of the variance of column "
-                f"{column.name!r}, which can hide its edges or invent some. Correct that row, name "
-                "the value in `na_values`, or take the column's logarithm."
-            )
-
-
 def doubt_determinism(request: Request, problem: Problem) -> None:
     blocks = problem.blocks
     if len(blocks.gram) > blocks.rows / 2:  # then chance alone explains most of each column

@@ -14,10 +14,11 @@ from ...graphs.graph import Graph
 from ...graphs.knowledge import Knowledge
 from ..request import Request
 from ..result import Epoch, Structure, edge_table, labelled_weights
+from ..table_doubts import doubt_copied_rows, doubt_extremes
 from .basis import MOST_OUTPUTS
 from .config import StructuralConfig
 from .constraints import Constraints
-from .doubts import doubt_determinism, doubt_extremes, doubt_graph
+from .doubts import doubt_determinism, doubt_graph
 from .kernels import Kernels
 from .problem import Problem
 from .search import Found, Observer, find_graph
@@ -44,7 +45,8 @@ def discover_structural(
     check_executor(executor)
     labels = [len(column.levels) for column in table.columns]
     config = _fitted_to_rows(request, config, labels, resamples > 0)
-    doubt_extremes(request)
+    doubt_extremes(table, request.doubts, "hide its edges or invent some")
+    doubt_copied_rows(table, request.doubts, "invents edges")
     kernels = Kernels(request.backend, request.device)
 
     with progress_bar("reading", table.rows, request.progress, "row") as bar:
