@@ -17,6 +17,7 @@ from .paper_training import train_vae
 from .request import Request
 from .result import Epoch, edge_table, labelled_weights
 from .thresholds import adaptive_threshold
+from .torch_modes import plain_torch
 
 _LEAST_ROWS = 20
 _AT_CHANCE = (
@@ -57,9 +58,10 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
         progress=request.progress,
         after_epoch=None if callback is None else report,
     )
-    with torch.no_grad():
-        for block in data.split(BLOCK_ROWS):
-            block.copy_(model(block.to(request.device)).reconstruction)
+    for block in data.split(BLOCK_ROWS):
+        with plain_torch(request.device), torch.no_grad():
+            decoded = model(block.to(request.device)).reconstruction
+        block.copy_(decoded)
 
     arcs, confounding = _weights(model, variables)
     cuts = _threshold(arcs, config), _threshold(confounding, config)
@@ -104,10 +106,11 @@ def build_vae(
             f"`transition_epoch` from {config.transition_epoch}, or raise `epochs`."
         )
     latent_size = config.latent_size or max(24, variables)
-    model = DualLatentVAE(
-        variables, latent_size, dropout=config.dropout, withheld=withheld, seed=seed
-    )
-    return model.to(device, torch.float32)
+    with plain_torch(device):
+        model = DualLatentVAE(
+            variables, latent_size, dropout=config.dropout, withheld=withheld, seed=seed
+        )
+        return model.to(device, torch.float32)
 
 
 def _standardised(table: NumericTable) -> torch.Tensor:

@@ -12,6 +12,7 @@ from .._core.errors import check_seed, check_whole
 from ..data.numeric import NumericColumn
 from ..models.dual_latent_vae import DualLatentVAE
 from .result import Structure
+from .torch_modes import plain_torch
 
 # Rows that go through the network at once, outside training.
 BLOCK_ROWS = 8192
@@ -34,7 +35,9 @@ class PaperStructure(Structure):
         values = torch.empty(check_whole("n", n), len(self.columns), dtype=torch.float32)
         generator = torch.Generator().manual_seed(check_seed(seed))
         for block in values.split(BLOCK_ROWS):
-            block.copy_(self.model.sample(len(block), generator=generator))
+            with plain_torch(self.model.directed.device):
+                rows = self.model.sample(len(block), generator=generator)
+            block.copy_(rows)
         return in_own_units(values.numpy(), self.columns, self.graph.nodes)
 
     def to_dict(self) -> dict[str, Any]:

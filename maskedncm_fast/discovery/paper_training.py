@@ -19,6 +19,7 @@ from ..models.dual_latent_vae import HIDDEN_WIDTHS, DualLatentVAE
 from ..ops._dispatch import backend_on
 from ..reference.random import random_uniforms
 from .paper_config import PaperConfig
+from .torch_modes import plain_torch
 
 # The rows, and the cube of the latent size times the steps, between returns to Python.
 _ROWS_PER_CALL = 8192
@@ -181,7 +182,8 @@ def train_vae(
     history = []
     with progress_bar("Training the VAE", steps, progress) as bar:
         for number in range(1, config.epochs + 1):
-            history.append(trainer.epoch(number, bar.update))
+            with plain_torch(model.directed.device):
+                history.append(trainer.epoch(number, bar.update))
             if not math.isfinite(history[-1]["loss"]):
                 raise _diverged(number, config)
             if after_epoch:

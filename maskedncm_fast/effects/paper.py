@@ -16,6 +16,7 @@ from ..discovery.paper import build_vae
 from ..discovery.paper_config import PaperConfig
 from ..discovery.paper_result import BLOCK_ROWS
 from ..discovery.paper_training import train_vae
+from ..discovery.torch_modes import plain_torch
 from ..models.dual_latent_vae import DualLatentVAE
 from .basis import Engine
 from .study import Study
@@ -35,7 +36,6 @@ class DecodedSurfaces:
     arm_codes: tuple[float, float]  # the standardised treatment: control, then treated
     history: pd.DataFrame
 
-    @torch.no_grad()
     def predict(self, x: np.ndarray, engine: Engine) -> np.ndarray:
         found = np.empty((len(x), 2))
         for start in range(0, len(x), BLOCK_ROWS):
@@ -43,7 +43,8 @@ class DecodedSurfaces:
             rows = torch.from_numpy(np.pad(x[own], ((0, 0), (0, 2)))).to(self.vae.directed)
             for arm, code in enumerate(self.arm_codes):
                 rows[:, -2] = code
-                found[own, arm] = self.vae(rows).reconstruction[:, -1].cpu().numpy()
+                with plain_torch(rows.device), torch.no_grad():
+                    found[own, arm] = self.vae(rows).reconstruction[:, -1].cpu().numpy()
         return found
 
 

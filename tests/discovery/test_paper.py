@@ -125,3 +125,19 @@ def test_the_best_threshold_matches_a_sweep():
         assert mf.best_threshold(truth, weights, cuts) == (cuts[np.argmax(scores)], max(scores))
     labelled = pd.DataFrame(weights)
     assert mf.best_threshold((labelled.abs() > 1).iloc[::-1], labelled)[1] == 1
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_torch_modes_change_nothing(backend, mode):
+    def outputs():
+        found = discover(table(60), backend=backend)
+        options = {"method": "paper", "config": found.config, "backend": backend}
+        with pytest.warns(mf.MaskedNCMWarning):
+            effect = mf.effect(table(60), "build", "arm", covariates=[], treated="large", **options)
+        return found.history, found.reconstruction, found.sample(3), effect.predict(table(3))
+
+    with mode():
+        inside = outputs()
+    for got, want in zip(inside, outputs(), strict=True):
+        pd.testing.assert_frame_equal(got, want, check_exact=True)

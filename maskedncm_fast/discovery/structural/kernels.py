@@ -27,6 +27,7 @@ class Kernels:
         from ...reference.fit_mixed_graph import fit_mixed_graph
         from ...reference.order_search import place_variable, select_parents
         from ...reference.structural_steps import structural_steps
+        from ..torch_modes import plain_torch
 
         known: list[Any] = [fit_mixed_graph, place_variable, select_parents, structural_steps]
         kernel = next(function for function in known if function.__name__ == name)
@@ -34,7 +35,7 @@ class Kernels:
             from ...ops.acyclicity import acyclicity
 
             kernel = partial(kernel, penalty=partial(acyclicity, backend="native"))
-        with torch.inference_mode(False), torch.autocast(device.partition(":")[0], enabled=False):
+        with plain_torch(device):
             moved = [
                 torch.from_numpy(a).to(device) if isinstance(a, np.ndarray) else a
                 for a in arguments
