@@ -17,7 +17,8 @@ def solve(problem: Problem, config: FeedForwardConfig, search: Search) -> Soluti
         for stream, batch in enumerate(batches):
             trainer = Trainer(scope_of(problem), problem.study.evidence, config, run, stream, bar)
             fits |= dict.fromkeys(_find_members(problem, config, trainer, batch), trainer)
-    return solution_of(problem, fits, "feedforward", "soft_masks")
+    remedy = "Raise `restarts` or `steps` in the config"
+    return solution_of(problem, fits, "feedforward", "soft_masks", remedy)
 
 
 def _find_members(

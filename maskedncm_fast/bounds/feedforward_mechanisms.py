@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,12 @@ from .._core.errors import warn
 from ..inference.mechanisms import Dag, Family, Mechanisms
 from ..inference.members import Member
 from .evidence import Evidence
+from .feedforward_checks import doubt_about_search, doubt_about_tables, doubt_about_values
 from .feedforward_config import NetworkConfig
 from .feedforward_network import NamedNetwork
 from .feedforward_training import Trainer, training
 from .study import Finding, Problem, Run, Solution
 
-_POOR_FIT = 0.02
 _COVERING_STEPS = 400
 
 
@@ -50,12 +50,9 @@ class FeedForwardMechanisms(Mechanisms):
             trainer.refine([missing], _COVERING_STEPS)
         networks = self.networks[0], trainer.named
         covered = FeedForwardMechanisms(self.evidence, self.config, self.run, networks)
-        if doubt := _doubt_about((covered.misfit(family), family) for family in missing.items()):
+        if doubt := doubt_about_tables(((covered, own) for own in missing.items()), self.evidence):
             warn(doubt)
         return covered
-
-    def misfit(self, family: Family) -> float:
-        return self.evidence.misfit(family, self)
 
 
 def scope_of(problem: Problem) -> tuple[str, ...]:
@@ -71,32 +68,23 @@ def member_of(problem: Problem, dag: Dag) -> Member:
 
 
 def solution_of(
-    problem: Problem, fits: Mapping[Member, Trainer], method: str, search: str
+    problem: Problem, fits: Mapping[Member, Trainer], method: str, search: str, remedy: str
 ) -> Solution:
-    """Each member's value under the network that was fitted to it, with a doubt if any is poor."""
+    """Each member's value under its own network, checked. `remedy` widens the method's search."""
     readers = {
         trainer: FeedForwardMechanisms(
             trainer.evidence, trainer.config, problem.study.run, (trainer.named,)
         )
         for trainer in fits.values()
     }
-    used = {(readers[t], family) for member, t in fits.items() for family in member.dag.items()}
-    if doubt := _doubt_about((mechanisms.misfit(family), family) for mechanisms, family in used):
-        problem.doubts.add(doubt)
     findings = []
     for member, trainer in fits.items():
         found = problem.estimate(member, readers[trainer])
         findings.append(Finding(member, readers[trainer], found.value, found.standard_error))
+    used = {(own.mechanisms, family) for own in findings for family in own.member.dag.items()}
+    misfit = doubt_about_tables(used, problem.study.evidence)
+    misfit = misfit or doubt_about_values(problem, findings)
+    for doubt in filter(None, [misfit, doubt_about_search(problem, findings, remedy)]):
+        problem.doubts.add(doubt)
     device, history = problem.study.run.device, {"loss": trainer.losses}
-    return Solution(method, search, findings, False, device, history, fitted=not doubt)
-
-
-def _doubt_about(misfits: Iterable[tuple[float, Family]]) -> str | None:
-    misfit, (child, _) = max(misfits)
-    if misfit <= _POOR_FIT:
-        return None
-    return (
-        f"The network has not fitted the data: its probabilities for {child!r} are off by about "
-        f"{misfit:.2f} more than chance explains, so its values are not bounds. Give it more steps "
-        "or a larger `hidden_width` in the config, or use method='exact'."
-    )
+    return Solution(method, search, findings, False, device, history, fitted=not misfit)

@@ -25,4 +25,4 @@ def solve(problem: Problem, config: SampledDagsConfig, search: Search) -> Soluti
         for stream, member in enumerate(distinct.values()):
             trainer = fits[member] = Trainer(variables, evidence, config, run, stream, bar)
             trainer.refine([member.dag], config.steps)
-    return solution_of(problem, fits, "sampled_dags", "uniform")
+    return solution_of(problem, fits, "sampled_dags", "uniform", "Raise `dags` in the config")

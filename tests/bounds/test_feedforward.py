@@ -10,6 +10,7 @@ import torch
 
 import maskedncm_fast as mf
 from emulator.pretend_card import pretend_card
+from maskedncm_fast.bounds.feedforward_network import NamedNetwork
 from maskedncm_fast.cli import main
 
 QUICK = mf.FeedForwardConfig(warm_up_steps=30, steps=30, refinement_steps=120, restarts=2)
@@ -110,6 +111,62 @@ def test_backend_and_column_order_change_nothing(rows):
     assert first.history["loss"] == pytest.approx(plain.history["loss"], rel=1e-4)
     assert "has not fitted" in first.warnings[0] and "not bounds" in repr(first)
     assert first.to_dict()["fitted"] is False
+
+
+@pytest.mark.parametrize(
+    ("method", "config", "remedy"),
+    [
+        ("feedforward", replace(QUICK, warm_up_steps=0, steps=0, restarts=1), "`restarts`"),
+        ("sampled_dags", replace(BASELINE, dags=1), "`dags`"),
+    ],
+)
+def test_a_search_that_misses_a_bound_says_so(method, config, remedy):
+    """One member in 16 has s7 as a cause of the hub, so a search of a few is all but blind."""
+    rng = np.random.default_rng(0)
+    hub = rng.random(2000) < 0.5
+    data = pd.DataFrame({f"s{i}": hub ^ (rng.random(2000) < 0.2) for i in range(15)}).assign(h=hub)
+    graph = mf.Graph(data.columns, undirected=[("h", f"s{i}") for i in range(15)])
+    with pytest.warns(mf.MaskedNCMWarning, match="range is too narrow"):
+        found = mf.bound(data, graph, "P(s7=1 | do(h=1))", method=method, config=config)
+    assert found.fitted and found.lower > 0.7
+    assert f"as low as {data.s7.mean():.4f}. Raise {remedy}" in found.warnings[0]
+
+
+@pytest.mark.parametrize(("rare_rows", "fitted"), [(400, False), (3, True)])
+def test_a_misfit_that_only_the_intervention_shows(monkeypatch, rare_rows, fitted):
+    """The network is wrong by 0.15 for one value of x in 100, which three rows cannot prove."""
+    counts = [(x, y, 50_000) for x in range(1, 100) for y in (0, 1)]
+    counts += [(0, 0, rare_rows), (0, 1, 0)]
+    data = pd.DataFrame(counts, columns=["x", "y", "n"])
+
+    def probabilities(self, family, codes):
+        if family[0] == "x":
+            return np.array([[0, *[1 / 99] * 99]])
+        return np.where(codes.T == 0, [0.85, 0.15], 0.5)
+
+    monkeypatch.setattr(NamedNetwork, "probabilities", probabilities)
+    options = {"method": "sampled_dags", "config": replace(BASELINE, steps=0), "weights": "n"}
+    graph = mf.Graph(["x", "y"], undirected=[("x", "y")])
+    known = {"knowledge": mf.Knowledge(required=[("x", "y")])}
+    with warnings.catch_warnings(record=True):
+        found = mf.bound(data, graph, "P(y=1 | do(x=0))", **options, **known)
+    assert found.fitted == fitted
+    assert fitted or "gives 0.1500 in a member where the count tables give 0.0" in found.warnings[0]
+
+
+def test_experiments_that_no_member_explains_are_doubted(rows):
+    def doubts(do, table):
+        options = {"method": "sampled_dags", "config": replace(BASELINE, steps=0)}
+        with pytest.warns(mf.MaskedNCMWarning) as caught:
+            mf.bound(rows, CHAIN, QUERY, experiments=[(do, table)], **options)
+        return [str(w.message) for w in caught if "No member explains" in str(w.message)]
+
+    for seed, size in enumerate([5, 100, 100_000], 1):
+        assert not doubts({"x": "low"}, chain_rows(size, seed, x="low"))
+        assert not doubts({"z": 0}, chain_rows(size, seed, z=0))
+    elsewhere = chain_rows(1000, 1, x="low")
+    elsewhere.loc[:300, "y"] = "yes"
+    assert "'y' follows its parents differently" in doubts({"x": "low"}, elsewhere)[0]
 
 
 def test_the_published_loss_learns_from_experiments_too(rows):
