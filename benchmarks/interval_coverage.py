@@ -2,6 +2,7 @@
 
     python benchmarks/interval_coverage.py
     python benchmarks/interval_coverage.py --relearn --resamples 39
+    python benchmarks/interval_coverage.py --learn
 
 Each graph has four regional canonical models, and each model 25 data sets of 2,000 rows. The ideal
 interval knows the true errors of the two bounds, from further data sets, and adds their 97.5th
@@ -28,8 +29,10 @@ def trials(name, seed, options):
     below = np.quantile([point.lower - truth.lower for point in points], 0.975)
     above = np.quantile([truth.upper - point.upper for point in points], 0.975)
     ideal = np.mean([point.upper - point.lower for point in points]) + below + above
-    graph = None if options.relearn else simulation.graph
+    graph = None if options.learn or options.relearn else simulation.graph
     settings = {"confidence": 0.95, "relearn": options.relearn, "resamples": options.resamples}
+    if graph is None:
+        settings["learning"] = mf.CpdagConfig(penalty=options.penalty)
     for number, table in enumerate(tables[:SETS]):
         result = mf.bound(table, graph, truth.query, method="exact", seed=number, **settings)
         low, high = result.interval
@@ -45,6 +48,8 @@ def show(name, found):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--learn", action="store_true", help="learn the graph, and hold it fixed")
+    parser.add_argument("--penalty", type=float, default=1.0)
     parser.add_argument("--relearn", action="store_true")
     parser.add_argument("--resamples", type=int)
     parser.add_argument("--graphs", nargs="+", default=GRAPHS)

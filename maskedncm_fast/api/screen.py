@@ -41,9 +41,8 @@ def screen(
         raise InputError(f"`screen` has no option {name!r}. {suggestion(name, defaults)}")
     named = variable_names(treatments, "treatments")
     job = BoundingJob(data, graph, {**defaults, **options, "method": method})
-    dag_class, doubts = job.dag_class, Doubts()
-    term = _outcome_term(job, outcome)
-    candidates = named or sorted(set(dag_class.graph.nodes) - set(term.observed_names))
+    term, doubts = _outcome_term(job, outcome), Doubts()
+    candidates = named or sorted(set(job.dag_class.graph.nodes) - set(term.observed_names))
     candidates, causes, refused = _sort_out(job, term, candidates, is_asked_for=bool(named))
     if refused:
         doubts.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
@@ -68,8 +67,13 @@ def screen(
             f"The `bounds` of {listing(doubtful)} have `warnings`. The first says: "
             f"{own_doubts[doubtful[0]][0]}"
         )
-    table = effects_table(results)
-    return Screening(str(term), table, bounds, dag_class.graph, study.learned, tuple(doubts))
+    if searched := [name for name, own in bounds.items() if not own.complete]:
+        doubts.add(
+            f"Only some members were examined for {listing(searched)}, so `guaranteed` may be too "
+            "high. Pass method='exact' and search='enumerate' to examine them all."
+        )
+    table, graph = effects_table(results), study.dag_class.graph  # which experiments may narrow
+    return Screening(str(term), table, bounds, graph, study.learned, tuple(doubts))
 
 
 def _outcome_term(job: BoundingJob, outcome: Any) -> Term:

@@ -9,7 +9,10 @@ import numpy as np
 from .._core.errors import InputError
 from .._core.progress import progress_bar
 from .._core.tasks import run_tasks
+from ..inference.mechanisms import Dag
 from ..inference.members import Member
+from ..inference.query import Term
+from ..inference.sampling import ancestral_order
 from .conclusion import MOST_UNSUPPORTED
 from .config import ExactConfig
 from .methods import Approach
@@ -22,6 +25,7 @@ from .study import Problem
 
 _FEW_GROUPS = 200  # below which Student's t differs from the normal
 _FEW_CLUSTERS = 20
+_WEAK_EDGES = "The interval may be too narrow: resamples also miss an edge too weak for these rows."
 
 
 def with_interval(
@@ -40,7 +44,7 @@ def with_interval(
         resamples = _refitted(resamples, result, problem, approach, resampler, executor)
     else:
         resamples = replace(resamples, ranges=_recounted(result, problem, resampler, executor))
-    if is_neural and not retrains and result.unsupported_mass > MOST_UNSUPPORTED:
+    if is_neural and not retrains and _rests_on_guesses(result, problem):
         problem.doubts.add(
             "The network was not retrained, so the interval holds only the counts' sampling error, "
             "and none for what the network guesses. Pass retrain=True to include that."
@@ -50,13 +54,39 @@ def with_interval(
             f"The interval rests on only {resampler.clusters} clusters. With under "
             f"{_FEW_CLUSTERS}, it may be too narrow."
         )
-    if len(problem.coded) == 1 and np.ptp(resamples.ranges, axis=0).max() < 1e-12:
+    if result.learned and not plan.relearn:
+        problem.doubts.add(
+            "The interval takes the learned graph as true, and can miss by far if an edge is "
+            "wrong. Pass relearn=True to allow for some of that."
+        )
+    if np.ptp(resamples.ranges, axis=0).max() < 1e-12 and not _is_always_zero(result, problem):
         problem.doubts.add(
             "Every resample gives the same answer, so the interval shows no sampling error. "
             "Resampling cannot allow for an outcome that the rows never show."
         )
     interval = _interval(result, problem, resamples, resampler.grouped.groups)
-    return replace(result, interval=interval, resamples=resamples, warnings=tuple(problem.doubts))
+    notes = (*result.notes, _WEAK_EDGES) if plan.relearn else result.notes
+    doubts = tuple(problem.doubts)
+    return replace(result, interval=interval, resamples=resamples, notes=notes, warnings=doubts)
+
+
+def _rests_on_guesses(result: Bounds, problem: Problem) -> bool:
+    counted = map(problem.counted, _members(result, problem))
+    return any(own.unsupported_share > MOST_UNSUPPORTED for own in counted)
+
+
+def _is_always_zero(result: Bounds, problem: Problem) -> bool:
+    """Whether the query is a difference whose terms agree in every member, whatever the data."""
+
+    def reduced(term: Term, dag: Dag) -> Term:
+        causes = ancestral_order(dag, term.outcome_names, dict(term.do))
+        return replace(term, do=tuple(setting for setting in term.do if setting[0] in causes))
+
+    terms = problem.query.terms
+    return len(terms) == 2 and all(
+        reduced(terms[0], member.dag) == reduced(terms[1], member.dag)
+        for member in _members(result, problem)
+    )
 
 
 def _recounted(result: Bounds, problem: Problem, resampler: Resampler, executor: Any) -> np.ndarray:

@@ -129,6 +129,20 @@ def test_screening_leaves_out_what_may_cause_a_condition(kite):
         mf.screen(kite.data, kite.graph, "P(Y=1 | do(X=0))")
 
 
+def test_a_screening_that_searched_guarantees_nothing(kite):
+    with pytest.warns(mf.MaskedNCMWarning, match="`guaranteed` may be too high"):
+        mf.screen(kite.data, kite.graph, "Y=1", treatments=["X"], search="policy")
+
+
+def test_a_screening_holds_the_class_that_its_experiments_leave():
+    chain = mf.simulate("chain")
+    trial = [({"X": 0}, chain.data[chain.data.X == 0])]
+    options = {"method": "sampled_dags", "config": mf.SampledDagsConfig(steps=0)}
+    with pytest.warns(mf.MaskedNCMWarning):
+        result = mf.screen(chain.data, chain.graph, "Y=1", experiments=trial, **options)
+    assert result.graph.directed == (("X", "Z"), ("Z", "Y"))
+
+
 @pytest.mark.parametrize("method", ["exact", "attention", "feedforward", "sampled_dags"])
 def test_every_method_obeys_knowledge(kite, method):
     knowledge = mf.Knowledge(tiers=[["W"], ["X"], ["Y"]])
@@ -173,6 +187,7 @@ def test_results_can_be_kept(kite, tmp_path):
             assert (twin.to_dict(), str(twin)) == (result.to_dict(), str(result))
 
 
+@pytest.mark.filterwarnings("ignore:The interval takes the learned graph")
 def test_the_commands(kite, tmp_path, capsys):
     def run(command, *flags):
         assert main([command, str(tmp_path / "kite.csv"), *flags]) == 0

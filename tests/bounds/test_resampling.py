@@ -120,6 +120,7 @@ def kite():
     return mf.simulate("kite", rows=3000)
 
 
+@pytest.mark.filterwarnings("ignore:The interval takes the learned graph")
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, ProcessPoolExecutor])
 @pytest.mark.parametrize("options", [{}, {"relearn": True, "resamples": 20}])
 def test_an_executor_changes_nothing(kite, pool, options):
@@ -184,3 +185,22 @@ def test_an_interval_without_any_spread_is_doubted():
     frame = coins(50).assign(y=lambda own: own.x)
     with pytest.warns(mf.MaskedNCMWarning, match="no sampling error"):
         assert half_width(frame) == 0
+    with pytest.warns(mf.MaskedNCMWarning, match="no sampling error"):
+        mf.bound(frame, ARROW, f"{QUERY} - P(y=1 | do(x=0))", confidence=0.9)
+
+
+def test_a_difference_that_the_graph_makes_zero_is_not_doubted():
+    frame = coins(200).assign(m=coins(200, 1).x)
+    chain = mf.Graph(frame.columns, undirected=[("x", "m"), ("m", "y")])
+    query = "P(y=1 | do(x=1, m=0)) - P(y=1 | do(x=0, m=0))"
+    result = mf.bound(frame, chain, query, confidence=0.9)
+    assert result.interval == pytest.approx((0, 0)) and not result.warnings
+
+
+def test_an_interval_on_a_learned_graph_says_what_it_leaves_out(kite):
+    bound = partial(mf.bound, kite.data, None, kite.truth.query, confidence=0.6, resamples=5)
+    with pytest.warns(mf.MaskedNCMWarning, match="takes the learned graph as true"):
+        assert "relearn=True" in bound().warnings[0]
+    relearned = bound(relearn=True)
+    assert not relearned.warnings
+    assert "too narrow" in str(relearned) and "too narrow" in relearned.to_dict()["notes"][0]
