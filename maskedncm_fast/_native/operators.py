@@ -31,8 +31,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 # (upstream, the inputs, the outputs after the first, which inputs need one) -> their gradients.
+# None asks for the reference's, as when a call that was exported without gradients kept too little.
 Gradients = Callable[
-    [Tensor, Sequence[Any], Sequence[Tensor], Sequence[bool]], Sequence[Tensor | None]
+    [Tensor, Sequence[Any], Sequence[Tensor], Sequence[bool]], Sequence[Tensor | None] | None
 ]
 
 _NAMESPACE = "maskedncm_fast"
@@ -100,10 +101,11 @@ def _backward(gradients: Gradients, reference: Callable[..., Tensor]) -> Callabl
             return (None,) * len(needed)
         saved = ctx.saved_tensors
         inputs = [p if t is None else t for p, t in zip(ctx.plain, saved, strict=False)]
-        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
-            found = _reference_gradients(reference, upstream, inputs, needed)
-        else:
+        found = None
+        if not torch.is_grad_enabled() and forward_ad._current_level < 0:
             found = gradients(upstream, inputs, saved[len(inputs) :], needed)
+        if found is None:
+            found = _reference_gradients(reference, upstream, inputs, needed)
         return tuple(g if need else None for g, need in zip(found, needed, strict=False))
 
     return backward

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .._core.backend import BACKENDS, Backend
 from .._core.container import Saveable
 from .._core.errors import InputError, check_choice, check_seed, check_whole
+from ..ops._dispatch import should_check_values
 from ..ops.synchronous_valuation import ValuationPlan, synchronous_valuation
 from ..reference.valuation_arguments import ACTIVATIONS
 from ..reference.valuation_plan import check_mask_shape, check_variable
@@ -261,7 +262,7 @@ class FeedForwardNCM(nn.Module, Saveable):
             )
         known = (codes >= 0) & (codes < self.sizes) & (codes == codes.long())
         # Reading a GPU's answer would stall it, so there an unknown state becomes NaN.
-        if codes.is_cpu and not torch.compiler.is_compiling() and not known.all():
+        if codes.is_cpu and should_check_values("codes", codes) and not known.all():
             column = int((~known).nonzero()[0, -1])
             raise InputError(
                 f"Column {column} of `codes` holds {codes[~known][0].item()}, but its states are "
@@ -289,6 +290,8 @@ class FeedForwardNCM(nn.Module, Saveable):
 
     def _uniform(self, generator: torch.Generator | None, *shape: int) -> Tensor:
         like = self.weights[0]
+        if 0 in shape:  # `vmap` refuses even an empty random draw
+            return like.new_empty(shape)
         return torch.rand(shape, generator=generator, dtype=like.dtype, device=like.device)
 
     def _check_mask(self, mask: Tensor) -> None:

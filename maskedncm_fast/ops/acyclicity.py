@@ -99,8 +99,9 @@ def _cpu(m: Tensor, with_gradient: bool) -> tuple[Tensor, Tensor]:
 
 def _gradients(
     upstream: Tensor, inputs: Sequence[Any], kept: Sequence[Tensor], needed: Sequence[bool]
-) -> list[Tensor | None]:
-    return [_scaled(kept[0], upstream), None]
+) -> list[Tensor | None] | None:
+    _, with_gradient = inputs
+    return [_scaled(kept[0], upstream), None] if with_gradient else None
 
 
 def _scaled(gradient: Tensor, upstream: Tensor) -> Tensor:

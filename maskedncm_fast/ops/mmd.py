@@ -86,7 +86,10 @@ def _cpu(
 
 def _gradients(
     upstream: Tensor, inputs: Sequence[Any], kept: Sequence[Tensor], needed: Sequence[bool]
-) -> list[Tensor | None]:
+) -> list[Tensor | None] | None:
+    *_, x_slope, y_slope = inputs
+    if (needed[0] and not x_slope) or (needed[1] and not y_slope):
+        return None
     found = [kept[i] * upstream[..., None, None] if needed[i] else None for i in range(2)]
     return [*found, None, None, None, None]
 

@@ -263,7 +263,9 @@ def _cuda_backward(upstream: Tensor, trace: Tensor, needed: int, *arguments: Any
 
 def _gradients(
     upstream: Tensor, inputs: Sequence[Any], kept: Sequence[Tensor], needed: Sequence[bool]
-) -> list[Tensor | None]:
+) -> list[Tensor | None] | None:
+    if not _Call(*inputs).with_trace:
+        return None
     # The kernels find all the layers' gradients or none.
     learning = any(needed[_INPUTS.stop : _FLOATS.stop])
     flags = [*needed[_INPUTS], *[learning] * (_FLOATS.stop - _INPUTS.stop)]

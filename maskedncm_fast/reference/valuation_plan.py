@@ -59,7 +59,20 @@ class ValuationPlan:
         wanted: Iterable[int] | Tensor | None = None,
     ) -> None:
         check_mask_shape(mask)
-        values = mask.detach().cpu()
+        values = torch.func.debug_unwrap(mask)
+        if values.shape != mask.shape:
+            raise InputError(
+                "A mask that `vmap` maps over cannot be planned. Make a `plan` beforehand, from a "
+                "mask that has every edge you will use."
+            )
+        # Under torch.func even a new tensor has no storage to read, and a plan has no derivative.
+        with torch._C._DisableFuncTorch():
+            self._make(values.detach(), depth, widths, output, intervened, wanted)
+
+    def _make(
+        self, mask: Tensor, depth: Any, widths: Any, output: Any, intervened: Any, wanted: Any
+    ) -> None:
+        values = mask.cpu()
         check_mask_values(values)
         n = mask.shape[-1]
         self.depth = n if depth is None else check_whole("depth", depth)
@@ -244,7 +257,7 @@ def _as_flags(option: str, given: Any, n: int) -> Tensor:
     if isinstance(given, Tensor) and given.dtype == torch.bool:
         if given.shape[-1:] != (n,):
             raise InputError(f"`{option}` has shape {tuple(given.shape)}, not [..., {n}].")
-        return given.cpu()
+        return torch.func.debug_unwrap(given).cpu()
     given = given.tolist() if isinstance(given, Tensor) else given
     if not isinstance(given, Iterable):
         raise InputError(f"`{option}` must list variables, as in [0, 2], not be {given!r}.")

@@ -93,3 +93,10 @@ def test_arguments_rebuild_the_model_and_leave_global_state_alone():
 def test_bad_input(call, message):
     with pytest.raises(mf.InputError, match=message):
         call(FeedForwardNCM([2, 3, 2]))
+
+
+def test_vmap_gives_each_rows_likelihood():
+    model, mask = mf.models.FeedForwardNCM([3, 2]), torch.tensor([[0.0, 1.0], [0.0, 0.0]])
+    codes = torch.tensor([[0, 1], [2, 0], [1, 1]])
+    mapped = torch.func.vmap(lambda row: model.log_likelihood(row[None], mask)[0])(codes)
+    torch.testing.assert_close(mapped, model.log_likelihood(codes, mask))

@@ -179,6 +179,33 @@ def test_a_plan_is_reused_and_other_derivatives_hold(small):
     assert torch.autograd.gradgradcheck(run, logits, fast_mode=True)
 
 
+def test_torch_func_needs_a_plan_only_for_a_mapped_mask(small):
+    mask = small.pop("mask").requires_grad_()
+
+    def total(mask):
+        return ops.synchronous_valuation(mask=mask, **small, do={0: 1.0}).sum()
+
+    (want,) = torch.autograd.grad(total(mask), mask)
+    for derivative in torch.func.grad, torch.func.jacfwd:
+        torch.testing.assert_close(derivative(total)(mask), want)
+    with pytest.raises(mf.InputError, match="Make a `plan` beforehand"):
+        torch.func.vmap(total)(torch.stack([mask, mask]))
+
+
+def test_a_call_exported_without_gradients_still_has_them(small):
+    mask = small.pop("mask")
+    plan = ops.ValuationPlan(mask)
+
+    class Loss(torch.nn.Module):
+        def forward(self, mask):
+            values = ops.synchronous_valuation(mask=mask, **small, plan=plan)
+            return ops.mmd(values, values.cos(), bandwidth=1.0) + ops.acyclicity(mask)
+
+    exported = torch.export.export(Loss(), (mask,)).module()
+    mask = mask.clone().requires_grad_()
+    torch.testing.assert_close(*(torch.autograd.grad(f(mask), mask) for f in (exported, Loss())))
+
+
 def test_it_compiles_whole(small):
     plan = ops.ValuationPlan(small["mask"], intervened=[0])
     mask = small.pop("mask").requires_grad_()
