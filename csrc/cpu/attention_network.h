@@ -10,14 +10,14 @@ namespace maskedncm::MASKEDNCM_ISA {
 constexpr int64_t kTileTokens = 60;
 
 // What one thread needs for its tiles of rows. A row has one token for each draw of its noise.
-struct RowWorker {
+struct alignas(128) RowWorker {
   TokenTile tile;
   NormRecord final_norm;
   Floats probabilities;  // of each token's states, end to end
   // Only for training:
   TileGradients activations;
   Floats gradient, d_keys_values, d_latents;
-  double loss = 0;
+  alignas(128) double loss = 0;
 
   RowWorker(const AttentionLayout& m, int64_t most_parents, bool training)
       : tile(m, tokens(m), most_parents),

@@ -5,8 +5,7 @@
 // and values are computed once a step, and a row's token reads only its parents'.
 //
 // Work split  Four phases a step, each shared by all threads: embeddings, rows (forward and
-// backward
-//             a tile at a time), the embeddings' backward pass, and AdamW.
+//             backward, a tile at a time), the embeddings' backward pass, and AdamW.
 // Repeatable  Each thread sums its own gradients, and these are added in a fixed order.
 #include <numeric>
 
@@ -82,34 +81,40 @@ void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& t
   std::vector<Floats> ratios;
   for (int w = 0; w < team; ++w) ratios.emplace_back(m.most_states);
 
-  for (int64_t step = 0; step < rates.size; ++step) {
-    const float* own_noise = noise.data + step * (noise.size / rates.size);
+  const auto learn_from_rows = [&](int64_t step, int w) {
     const int64_t* batch = batches.data + (batches.size == weights.size ? 0 : step * weights.size);
-    for_each_worker(team, [&](int w) { network.embed(own_noise, w, true); });
-    for_each_worker(team, [&](int w) {
-      RowWorker& worker = network.workers[w];
-      std::fill_n(worker.gradient.data(), m.size, 0.0f);
-      std::fill_n(worker.d_keys_values.data(), m.blocks * m.states * 2 * m.width, 0.0f);
-      std::fill_n(worker.d_latents.data(), m.variables * m.draws * m.width, 0.0f);
-      if (team > 1) network.fetch_embeddings();
-      double loss = 0;
-      network.for_row_tiles(weights.size, w, [&](int64_t begin, int64_t end) {
-        const In<int64_t> chosen{batch + begin, end - begin};
-        network.forward(chosen, worker);
-        loss += score_rows(m, rows, targets, chosen, &weights[begin], worker.probabilities.data(),
-                           ratios[w].data());
-        network.backward(chosen, worker);
-      });
-      worker.loss = loss;
+    RowWorker& worker = network.workers[w];
+    std::fill_n(worker.gradient.data(), m.size, 0.0f);
+    std::fill_n(worker.d_keys_values.data(), m.blocks * m.states * 2 * m.width, 0.0f);
+    std::fill_n(worker.d_latents.data(), m.variables * m.draws * m.width, 0.0f);
+    if (team > 1) network.fetch_embeddings();
+    double loss = 0;
+    network.for_row_tiles(weights.size, w, [&](int64_t begin, int64_t end) {
+      const In<int64_t> chosen{batch + begin, end - begin};
+      network.forward(chosen, worker);
+      loss += score_rows(m, rows, targets, chosen, &weights[begin], worker.probabilities.data(),
+                         ratios[w].data());
+      network.backward(chosen, worker);
     });
-    for_each_worker(team, [&](int w) { network.embed_backward(own_noise, w); });
-    for_each_worker(team, [&](int w) {
-      adam.update(network.workers, lines * w / team * 16, lines * (w + 1) / team * 16, rates[step],
-                  steps_done + step + 1);
-    });
+    worker.loss = loss;
+  };
+  const auto update = [&](int64_t step, int w) {
+    adam.update(network.workers, lines * w / team * 16, lines * (w + 1) / team * 16, rates[step],
+                steps_done + step + 1);
+    if (w > 0) return;
     losses[step] = 0;
     for (const RowWorker& worker : network.workers) losses[step] += worker.loss;
-  }
+  };
+
+  enum Phase { kEmbed, kRows, kEmbedBackward, kUpdate, kPhases };
+  for_each_phase(team, kPhases * rates.size, [&](int64_t turn, int w) {
+    const int64_t step = turn / kPhases, phase = turn % kPhases;
+    const float* own_noise = noise.data + step * (noise.size / rates.size);
+    if (phase == kEmbed) network.embed(own_noise, w, true);
+    if (phase == kRows) learn_from_rows(step, w);
+    if (phase == kEmbedBackward) network.embed_backward(own_noise, w);
+    if (phase == kUpdate) update(step, w);
+  });
 }
 
 // state     [3, padded size]: the parameters and Adam's two moments, padded to a multiple of 16.

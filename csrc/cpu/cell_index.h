@@ -9,14 +9,14 @@ namespace maskedncm::MASKEDNCM_ISA {
 
 constexpr int64_t kIndexTile = 1024;
 
-template <class Index, class Code>
-MASKEDNCM_INLINE void sum_strides(const Code* codes, int64_t column_stride, const int64_t* columns,
-                                  const int64_t* strides, int64_t column_count, int64_t rows,
-                                  Index last, std::uint32_t* __restrict cells) {
+template <class Index, class Line, class Cell>
+MASKEDNCM_INLINE void sum_strides(const Line& line, const int64_t* columns, const int64_t* strides,
+                                  int64_t column_count, int64_t rows, Index last,
+                                  Cell* __restrict cells) {
   alignas(64) Index sums[kIndexTile];
   for (int64_t row = 0; row < rows; ++row) sums[row] = 0;
   for (int64_t i = 0; i < column_count; ++i) {
-    const Code* __restrict column = codes + columns[i] * column_stride;
+    const auto* __restrict column = line(columns[i]);
     const Index stride = Index(strides[i]);
     if (stride == 1) {
       for (int64_t row = 0; row < rows; ++row) sums[row] += Index(column[row]);
@@ -29,21 +29,19 @@ MASKEDNCM_INLINE void sum_strides(const Code* codes, int64_t column_stride, cons
   for (int64_t row = 0; row < rows; ++row) cells[row] = std::min(sums[row], last);
 }
 
-// cells[row] = the sum over i of codes[columns[i], row] * strides[i], for up to kIndexTile rows.
-template <class Code>
-void cell_indices(const Code* codes, int64_t column_stride, const int64_t* columns,
-                  const int64_t* strides, int64_t column_count, int64_t rows, int64_t cell_count,
-                  std::uint32_t* cells) {
+// cells[row] = the sum over i of line(columns[i])[row] * strides[i], for up to kIndexTile rows.
+template <class Line>
+void cell_indices(const Line& line, const int64_t* columns, const int64_t* strides,
+                  int64_t column_count, int64_t rows, int64_t cell_count, std::uint32_t* cells) {
   // Narrow sums fill a vector better.
-  if (rows == kIndexTile && cell_count <= 1 << 8 && sizeof(Code) == 1) {
-    sum_strides(codes, column_stride, columns, strides, column_count, kIndexTile,
-                std::uint8_t(cell_count - 1), cells);
+  if (rows == kIndexTile && cell_count <= 1 << 8 && sizeof(*line(0)) == 1) {
+    sum_strides(line, columns, strides, column_count, kIndexTile, std::uint8_t(cell_count - 1),
+                cells);
   } else if (rows == kIndexTile && cell_count <= 1 << 16) {
-    sum_strides(codes, column_stride, columns, strides, column_count, kIndexTile,
-                std::uint16_t(cell_count - 1), cells);
+    sum_strides(line, columns, strides, column_count, kIndexTile, std::uint16_t(cell_count - 1),
+                cells);
   } else {
-    sum_strides(codes, column_stride, columns, strides, column_count, rows,
-                std::uint32_t(cell_count - 1), cells);
+    sum_strides(line, columns, strides, column_count, rows, std::uint32_t(cell_count - 1), cells);
   }
 }
 

@@ -1,10 +1,10 @@
 // Contingency tables for many groups of columns, in one pass. Defined by reference.count_cells.
 //
-// codes       [columns, rows], each under its column's entry in `sizes`.
+// codes       A line for each column, every code under that column's entry in `sizes`.
 // groups      The columns of each table, in CSR form. The last column varies fastest.
 // weights     [rows], or empty for ones.
 // counts      The tables, end to end.
-// Work split  Threads take slices of the rows, in tiles that stay in cache for every table.
+// Work split  Threads take tiles of rows, which stay in cache for every table.
 // Method      A small unweighted table is counted 64 rows at a time, by intersecting bit sets.
 //             Any other is a histogram.
 #include <vector>
@@ -21,6 +21,7 @@ namespace {
 
 using Word = std::uint64_t;
 constexpr int64_t kTile = 8192, kWords = kTile / 64, kMostBitSetCells = 128, kMostDepth = 8;
+constexpr int64_t kAhead = 32;  // cache lines on their way from memory
 
 struct Group {
   std::vector<int64_t> columns, strides;  // without columns of one state
@@ -60,19 +61,39 @@ MASKEDNCM_INLINE Word matches(const Code* codes, Code state) {
   return word;
 }
 
+// Adds three bits in each position. Their sum is left in `low`, and the carry is returned.
+MASKEDNCM_INLINE Vec<Word> carry_save(Vec<Word>& low, Vec<Word> a, Vec<Word> b) {
+  const Vec<Word> odd = a ^ b, carry = (a & b) | (odd & low);
+  low ^= odd;
+  return carry;
+}
+
+MASKEDNCM_INLINE int64_t set_bits(Vec<Word> words) {
+  int64_t count = 0;
+  MASKEDNCM_UNROLL
+  for (int lane = 0; lane < kLanes<Word>; ++lane) count += __builtin_popcountll(words[lane]);
+  return count;
+}
+
+// The size of a tile's intersection. Harley and Seal's adders leave an eighth of the words to
+// count.
 template <bool keep>
 MASKEDNCM_INLINE int64_t intersect(const Word* __restrict a, const Word* __restrict b,
                                    Word* __restrict both) {
-  int64_t sums[4] = {};
-  for (int64_t word = 0; word < kWords; word += 4) {
-    MASKEDNCM_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const Word common = a[word + i] & b[word + i];
-      if (keep) both[word + i] = common;
-      sums[i] += __builtin_popcountll(common);
-    }
+  Vec<Word> ones{}, twos{}, fours{};
+  int64_t eights = 0;
+  for (int64_t word = 0; word < kWords;) {
+    const auto one = [&] {
+      const Vec<Word> common = load(a + word) & load(b + word);
+      if (keep) store(both + word, common);
+      word += kLanes<Word>;
+      return common;
+    };
+    const auto two = [&] { return carry_save(ones, one(), one()); };
+    const auto four = [&] { return carry_save(twos, two(), two()); };
+    eights += set_bits(carry_save(fours, four(), four()));
   }
-  return sums[0] + sums[1] + sums[2] + sums[3];
+  return 8 * eights + 4 * set_bits(fours) + 2 * set_bits(twos) + set_bits(ones);
 }
 
 // Counts whole tiles by bit sets. In its tables state 0 stands for "any state" until finish().
@@ -84,6 +105,7 @@ class BitCounter {
     for (const Group& group : groups) {
       for (int64_t column : group.columns) {
         if (group.by_bits && first_set_[column] < 0) {
+          columns_.push_back(column);
           first_set_[column] = sets;
           sets += sizes[column] - 1;
         }
@@ -94,17 +116,19 @@ class BitCounter {
   }
 
   template <class Code>
-  void read_tile(const Code* codes, int64_t column_stride) {
-    for (int64_t column = 0; column < sizes_.size; ++column) {
-      if (first_set_[column] < 0) continue;
-      const Code* own = codes + column * column_stride;
+  void read_tile(Lines<Code> codes, int64_t first) {
+    for (std::size_t i = 0; i < columns_.size(); ++i) {
+      const int64_t column = columns_[i];
+      const Code* own = codes[column] + first;
+      const Code* next = codes[columns_[std::min(i + 1, columns_.size() - 1)]] + first;
       for (int64_t state = 1; state < sizes_[column]; ++state) {
         const int64_t set = first_set_[column] + state - 1;
         Word* __restrict words = &sets_[set * kWords];
         int64_t size = 0;
         for (int64_t word = 0; word < kWords; ++word) {
           // The next column is far away, where the processor's own prefetcher will not look.
-          __builtin_prefetch(own + column_stride + 64 * word);
+          const int64_t ahead = word + kAhead;
+          __builtin_prefetch(ahead < kWords ? own + 64 * ahead : next + 64 * (ahead - kWords));
           words[word] = matches(own + 64 * word, Code(state));
           size += __builtin_popcountll(words[word]);
         }
@@ -148,19 +172,20 @@ class BitCounter {
   }
 
   In<int64_t> sizes_;
-  std::vector<int64_t> first_set_, set_sizes_;
+  std::vector<int64_t> columns_, first_set_, set_sizes_;
   Aligned<Word> sets_, scratch_;
 };
 
 template <class Code>
-void add_histogram(const Group& group, const Code* codes, int64_t column_stride, int64_t rows,
-                   const double* weights, double* __restrict table) {
+void add_histogram(const Group& group, Lines<Code> codes, int64_t begin, int64_t end,
+                   In<double> weights, double* __restrict table) {
   alignas(64) std::uint32_t cells[kIndexTile];
-  for (int64_t first = 0; first < rows; first += kIndexTile) {
-    const int64_t count = std::min(kIndexTile, rows - first);
-    cell_indices(codes + first, column_stride, group.columns.data(), group.strides.data(),
-                 int64_t(group.columns.size()), count, group.cells, cells);
-    if (weights) {
+  for (int64_t first = begin; first < end; first += kIndexTile) {
+    const int64_t count = std::min(kIndexTile, end - first);
+    const auto line = [&](int64_t column) { return codes[column] + first; };
+    cell_indices(line, group.columns.data(), group.strides.data(), int64_t(group.columns.size()),
+                 count, group.cells, cells);
+    if (!weights.empty()) {
       for (int64_t row = 0; row < count; ++row) table[cells[row]] += weights[first + row];
     } else {
       _Pragma("GCC unroll 4") for (int64_t row = 0; row < count; ++row) table[cells[row]] += 1;
@@ -194,37 +219,49 @@ std::vector<Group> plan_groups(In<int64_t> sizes, In<int64_t> offsets, In<int64_
 }
 
 template <class Code>
-void count_cells(In<Code> codes, int64_t rows, In<int64_t> sizes, In<int64_t> group_offsets,
+void count_cells(Lines<Code> codes, In<int64_t> sizes, In<int64_t> group_offsets,
                  In<int64_t> group_columns, In<double> weights, Out<double> counts) {
-  require(codes.size == elements({sizes.size, rows}) && (weights.empty() || weights.size == rows),
+  const int64_t rows = codes.length;
+  require(codes.count == sizes.size && (weights.empty() || weights.size == rows),
           "the shapes disagree");
   const auto groups =
       plan_groups(sizes, group_offsets, group_columns, !weights.empty(), counts.size);
   const int64_t tiles = (rows + kTile - 1) / kTile;
   // A thread's own tables must cost less to clear and add up than its rows do to count.
   const int64_t grain = 2 + counts.size / (kTile * std::max<int64_t>(groups.size(), 1));
-  std::vector<Aligned<double>> partial(workers_for(tiles, grain));
+  const int workers = workers_for(tiles, grain);
+  std::vector<Aligned<double>> partial(workers);
+  Dealer dealer(tiles);
 
-  parallel_for(tiles, grain, [&](int64_t begin, int64_t end, int worker) {
+  for_each_worker(workers, [&](int worker) {
     if (worker) partial[worker] = Aligned<double>(counts.size, false);
     double* tables = worker ? partial[worker].data() : counts.data;
     std::fill_n(tables, counts.size, 0.0);
-    const int64_t whole_end = std::min(end, rows / kTile);
     const auto by_histogram = [&](const Group& group, int64_t first) {
-      add_histogram(group, codes.data + first, rows, std::min(kTile, rows - first),
-                    weights.empty() ? nullptr : &weights[first], tables + group.offset);
+      add_histogram(group, codes, first, std::min(rows, first + kTile), weights,
+                    tables + group.offset);
     };
     BitCounter bits(sizes, groups);
-    for (int64_t tile = begin; tile < whole_end; ++tile) {
-      bits.read_tile(codes.data + tile * kTile, rows);
+    bool has_last_rows = false;
+    const auto count_tile = [&](int64_t tile) {
+      const bool is_whole = (tile + 1) * kTile <= rows;
+      has_last_rows |= !is_whole;
+      if (!is_whole) return;
+      bits.read_tile(codes, tile * kTile);
       for (const Group& group : groups) {
         group.by_bits ? bits.count(group, tables + group.offset)
                       : by_histogram(group, tile * kTile);
       }
+    };
+    if (weights.empty()) {
+      dealer.take_each(count_tile);
+    } else {
+      // Weights may be fractions, whose sum depends on their order.
+      for (int64_t tile = worker; tile < tiles; tile += workers) count_tile(tile);
     }
     for (const Group& group : groups) {
       if (group.by_bits) bits.finish(group, tables + group.offset);
-      if (whole_end < end) by_histogram(group, whole_end * kTile);
+      if (has_last_rows) by_histogram(group, rows / kTile * kTile);
     }
   });
   for (std::size_t worker = 1; worker < partial.size(); ++worker) {

@@ -4,6 +4,8 @@
 // cumulative  [table rows, states]: each table row's cumulative probabilities.
 // A row's table row is `chosen[row]` or, when that is empty, its parents' codes times `strides`.
 // Repeatable  Row r uses the uniform at counter r of (seed, stream), however the work is split.
+#include <cmath>
+
 #include "cpu/cell_index.h"
 #include "cpu/random.h"
 #include "runtime/threads.h"
@@ -11,28 +13,71 @@
 namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
-constexpr int kWidth = kLanes<float>;
-using Indices = Vec<std::uint32_t>;
+using Words = Vec<std::uint32_t>;
+using Levels = Vec<std::int32_t>;
+constexpr int kWidth = kLanes<std::int32_t>, kMostSmallStates = 8;
 
-// table[index] in each lane, from a table of two vectors.
-MASKEDNCM_INLINE Vec<float> look_up(const float* table, Indices index) {
+// A table that fits in `vectors` vectors for each state, and is read by shuffling them. It draws
+// codes of one byte, four rows to a lane, so that nothing is ever widened or narrowed.
+template <int vectors>
+class SmallTable {
+ public:
+  SmallTable(In<float> cumulative, int64_t states) : states_(states) {
+    // A uniform is a level times 2^-24, so comparing levels gives the same answers.
+    for (int64_t cell = 0; cell < cumulative.size; ++cell) {
+      const float share = min(max(cumulative[cell], 0.0f), 1.0f);
+      last_below_[cell % states][cell / states] = std::int32_t(std::ceil(share * 0x1p24f)) - 1;
+    }
+  }
+
+  void draw_tile(const RandomStream random, const std::uint8_t* __restrict table_row, int64_t first,
+                 std::uint8_t* __restrict out) const {
+    const Words lanes = RandomStream::counting(0) * 4 + std::uint32_t(first);
+    for (int64_t at = 0; at < kIndexTile; at += kVectorBytes) {
+      const auto counters =
+          Interleaved{}.each([&](auto, int byte) { return lanes + std::uint32_t(at + byte); });
+      const Interleaved levels = random.bits(counters) >> 8;
+      const Words rows = Words(load(table_row + at));
+      Words drawn{};
+      for (int64_t state = 0; state + 1 < states_; ++state) {
+        MASKEDNCM_UNROLL
+        for (int byte = 0; byte < 4; ++byte) {
+          const Levels limits = look_up(last_below_[state], rows >> 8 * byte);
+          drawn += Words(Levels(levels.words[byte]) > limits) & (1u << 8 * byte);
+        }
+      }
+      store(out + at, Vec<std::uint8_t>(drawn));
+    }
+  }
+
+ private:
+  // Only the low bits of an index count.
+  static MASKEDNCM_INLINE Levels look_up(const std::int32_t* table, Words index) {
 #if defined(__GNUC__) && !defined(__clang__)
-  return __builtin_shuffle(load(table), load(table + kWidth), index);
+    if constexpr (vectors == 1) return __builtin_shuffle(load(table), index);
+    return __builtin_shuffle(load(table), load(table + kWidth), index);
 #else
-  Vec<float> found{};
-  for (int lane = 0; lane < kWidth; ++lane) found[lane] = table[index[lane]];
-  return found;
+    Levels found{};
+    for (int lane = 0; lane < kWidth; ++lane) found[lane] = table[index[lane] % (vectors * kWidth)];
+    return found;
 #endif
-}
+  }
 
-// Counts in `drawn` the rows whose uniform is at or past their table row's threshold.
-template <bool is_first>
-MASKEDNCM_INLINE void count_passed(const float* __restrict thresholds, const float* uniforms,
-                                   const std::uint32_t* table_row,
-                                   std::uint32_t* __restrict drawn) {
-  _Pragma("GCC unroll 4") for (int64_t at = 0; at < kIndexTile; at += kWidth) {
-    const auto passed = Indices(load(uniforms + at) >= look_up(thresholds, load(table_row + at)));
-    store(drawn + at, (is_first ? Indices{} : load(drawn + at)) - passed);
+  int64_t states_;
+  alignas(64) std::int32_t last_below_[kMostSmallStates][2 * kWidth] = {};
+};
+
+template <class Code>
+void draw_from_any_table(const RandomStream& random, In<float> cumulative, int64_t states,
+                         const std::uint32_t* table_row, int64_t first, int64_t count,
+                         Code* __restrict out) {
+  alignas(64) float uniforms[kIndexTile];
+  random.fill_uniforms(std::uint32_t(first), kIndexTile, uniforms);
+  for (int64_t row = 0; row < count; ++row) {
+    const float* own = &cumulative[table_row[row] * states];
+    std::uint32_t passed = 0;
+    for (int64_t s = 0; s + 1 < states; ++s) passed += uniforms[row] >= own[s];
+    out[row] = Code(passed);
   }
 }
 
@@ -51,41 +96,48 @@ void draw_states(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> paren
   require_indices(parents, codes.size / rows, "a parent is no variable");
   require_indices(chosen, table_rows, "a chosen row is not in the table");
 
-  // A small table is held state by state in vectors, and read by shuffling.
-  const bool in_registers = table_rows <= 2 * kWidth && states >= 2 && states <= 8;
-  alignas(64) float by_state[8][2 * kWidth] = {};
-  for (int64_t cell = 0; in_registers && cell < cumulative.size; ++cell) {
-    by_state[cell % states][cell / states] = cumulative[cell];
-  }
+  const RandomStream random(seed, stream);
+  const auto line_from = [&](int64_t first) {
+    return [&codes, rows, first](int64_t variable) { return &codes[variable * rows + first]; };
+  };
+  const auto for_each_tile = [&](int64_t tiles, const auto& draw) {
+    constexpr int64_t run = 16;  // tiles in a row, for the prefetcher
+    Dealer dealer((tiles + run - 1) / run);
+    for_each_worker(workers_for(tiles, run), [&](int) {
+      dealer.take_each([&](int64_t i) {
+        for (int64_t tile = i * run; tile < std::min(tiles, (i + 1) * run); ++tile) draw(tile);
+      });
+    });
+  };
 
-  parallel_for((rows + kIndexTile - 1) / kIndexTile, 16, [&](int64_t begin, int64_t end, int) {
-    alignas(64) std::uint32_t table_row[kIndexTile] = {}, drawn[kIndexTile] = {};
-    alignas(64) float uniforms[kIndexTile];
-    const RandomStream random(seed, stream);
-    for (int64_t tile = begin; tile < end; ++tile) {
-      const int64_t first = tile * kIndexTile, count = std::min(kIndexTile, rows - first);
-      if (chosen.empty()) {
-        cell_indices<Code>(codes.data + first, rows, parents.data, strides.data, parents.size,
-                           count, table_rows, table_row);
-      } else {
-        std::copy_n(&chosen[first], count, table_row);
-      }
-      random.fill_uniforms(std::uint32_t(first), kIndexTile, uniforms);
-      if (in_registers) {
-        count_passed<true>(by_state[0], uniforms, table_row, drawn);
-        for (int64_t s = 1; s + 1 < states; ++s)
-          count_passed<false>(by_state[s], uniforms, table_row, drawn);
-      } else {
-        for (int64_t row = 0; row < count; ++row) {
-          const float* own = &cumulative[table_row[row] * states];
-          std::uint32_t passed = 0;
-          for (int64_t s = 0; s + 1 < states; ++s) passed += uniforms[row] >= own[s];
-          drawn[row] = passed;
-        }
-      }
-      Code* __restrict out = &codes[child * rows + first];
-      for (int64_t row = 0; row < count; ++row) out[row] = Code(drawn[row]);
+  int64_t done = 0;
+  if constexpr (sizeof(Code) == 1) {
+    const auto draw_whole_tiles = [&](const auto& table) {
+      for_each_tile(rows / kIndexTile, [&](int64_t tile) {
+        const auto line = line_from(tile * kIndexTile);
+        alignas(64) std::uint8_t table_row[kIndexTile];
+        sum_strides(line, parents.data, strides.data, parents.size, kIndexTile,
+                    std::uint8_t(table_rows - 1), table_row);
+        table.draw_tile(random, table_row, tile * kIndexTile, line(child));
+      });
+      done = rows / kIndexTile * kIndexTile;
+    };
+    if (chosen.empty() && states <= kMostSmallStates && table_rows <= 2 * kWidth) {
+      table_rows <= kWidth ? draw_whole_tiles(SmallTable<1>(cumulative, states))
+                           : draw_whole_tiles(SmallTable<2>(cumulative, states));
     }
+  }
+  for_each_tile((rows - done + kIndexTile - 1) / kIndexTile, [&](int64_t tile) {
+    const int64_t first = done + tile * kIndexTile, count = std::min(kIndexTile, rows - first);
+    alignas(64) std::uint32_t table_row[kIndexTile];
+    if (chosen.empty()) {
+      cell_indices(line_from(first), parents.data, strides.data, parents.size, count, table_rows,
+                   table_row);
+    } else {
+      std::copy_n(&chosen[first], count, table_row);
+    }
+    draw_from_any_table(random, cumulative, states, table_row, first, count,
+                        line_from(first)(child));
   });
 }
 

@@ -6,12 +6,16 @@
 
 namespace maskedncm::MASKEDNCM_ISA {
 
-// Works on one uint32_t or a vector of them. The constants are Chris Wellons's "lowbias32".
+// Chris Wellons's "lowbias32" hash is fold(mix(fold(x))). Both work on one uint32_t or on vectors.
 template <class Bits>
-MASKEDNCM_INLINE Bits scramble(Bits x) {
-  x = (x ^ (x >> 16)) * 0x7feb352du;
-  x = (x ^ (x >> 15)) * 0x846ca68bu;
+MASKEDNCM_INLINE Bits fold(Bits x) {
   return x ^ (x >> 16);
+}
+
+template <class Bits>
+MASKEDNCM_INLINE Bits mix(Bits x) {
+  x = x * 0x7feb352du;
+  return (x ^ (x >> 15)) * 0x846ca68bu;
 }
 
 // Several vectors of words, worked on in step. The hash is one long chain of dependent operations,
@@ -55,9 +59,10 @@ struct RandomStream {
     outer = std::uint32_t(x >> 32);
   }
 
+  // hash(hash(counter + inner) ^ outer), less the two folds in the middle, which undo each other.
   template <class Bits>
   MASKEDNCM_INLINE Bits bits(Bits counter) const {
-    return scramble(scramble(counter + inner) ^ outer);
+    return fold(mix(mix(fold(counter + inner)) ^ fold(outer)));
   }
 
   // The words at first, first + 1, and so on.
@@ -88,13 +93,14 @@ struct RandomStream {
     }
   }
 
- private:
   static MASKEDNCM_INLINE Vec<std::uint32_t> counting(std::uint32_t first) {
     Vec<std::uint32_t> counters{};
     MASKEDNCM_UNROLL
     for (int lane = 0; lane < kLanes<std::uint32_t>; ++lane) counters[lane] = lane;
     return counters + first;
   }
+
+ private:
   static MASKEDNCM_INLINE Vec<float> as_uniforms(Vec<std::uint32_t> words) {
     return __builtin_convertvector(Vec<std::int32_t>(words >> 8), Vec<float>) * 0x1p-24f;
   }

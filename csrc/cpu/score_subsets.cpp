@@ -134,8 +134,9 @@ class Scorer {
     alignas(64) std::uint32_t where[kIndexTile];
     for (int64_t first = 0; first < weights_.size; first += kIndexTile) {
       const int64_t rows = std::min(kIndexTile, weights_.size - first);
-      cell_indices(codes_.data + first, weights_.size, columns.data(), strides.data(),
-                   int64_t(columns.size()), rows, cells, where);
+      const auto line = [&](int64_t column) { return &codes_[column * weights_.size + first]; };
+      cell_indices(line, columns.data(), strides.data(), int64_t(columns.size()), rows, cells,
+                   where);
       const Count* __restrict own = weights_.data + first;
       _Pragma("GCC unroll 8") for (int64_t row = 0; row < rows; ++row) {
         table[where[row]] += own[row];

@@ -1,8 +1,9 @@
 // How a plain C++ function becomes a kernel that Python can call.
 //
-// A kernel takes In<T> and Out<T> (contiguous arrays; None arrives empty), int64_t, double and
-// bool, and returns nothing or a number. The module checks each array's type and contiguity from
-// the signature. The kernel checks sizes and index ranges with require(). A file ends with
+// A kernel takes In<T> and Out<T> (contiguous arrays; None arrives empty), Lines<T> (a list of
+// arrays), int64_t, double and bool, and returns nothing or a number. The module checks each
+// array's type and contiguity from the signature. The kernel checks sizes and index ranges with
+// require(). A file ends with
 //
 //   MASKEDNCM_EXPORT(kernel<scale<float>>("scale"), kernel<scale<double>>("scale"))
 //
@@ -35,6 +36,15 @@ using In = Span<const T>;
 template <class T>
 using Out = Span<T>;
 
+// Arrays of one length, each read where it lies.
+template <class T>
+struct Lines {
+  const void* const* starts;
+  int64_t count, length;
+
+  const T* operator[](int64_t line) const { return static_cast<const T*>(starts[line]); }
+};
+
 // Reaches Python as a ValueError.
 inline void require(bool holds, const char* message) {
   if (!holds) throw std::invalid_argument(message);
@@ -66,7 +76,7 @@ void require_offsets(Span<T> offsets, int64_t total, const char* message) {
 }
 
 struct Parameter {
-  enum Role : char { kScalar, kInput, kOutput };
+  enum Role : char { kScalar, kInput, kOutput, kLines };
   Role role;
   char kind;  // as in NumPy: 'b', 'i', 'u' or 'f'
   int bytes;
@@ -74,8 +84,9 @@ struct Parameter {
 
 struct Argument {
   void* data = nullptr;
-  int64_t integer = 0;  // an array's size, or a whole number
+  int64_t integer = 0;  // an array's size, a line's length, or a whole number
   double real = 0;
+  int64_t lines = 0;  // how many pointers `data` leads to
 };
 
 struct Kernel {
@@ -113,6 +124,14 @@ struct Conversion<Span<T>> {
                                        kKind<std::remove_const_t<T>>, sizeof(T)};
   static Span<T> from(const Argument& argument) {
     return {static_cast<T*>(argument.data), argument.integer};
+  }
+};
+
+template <class T>
+struct Conversion<Lines<T>> {
+  static constexpr Parameter parameter{Parameter::kLines, kKind<T>, sizeof(T)};
+  static Lines<T> from(const Argument& argument) {
+    return {static_cast<const void* const*>(argument.data), argument.lines, argument.integer};
   }
 };
 

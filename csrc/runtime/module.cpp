@@ -37,48 +37,58 @@ char kind_of(const char* format) {
   return *format == '?' ? 'b' : 0;
 }
 
-// The arrays among a call's arguments, held until the call ends.
-class Buffers {
+// One argument's array, or those in its list, held until the call ends.
+class Arrays {
  public:
-  explicit Buffers(const py::tuple& values) : views_(values.size()) {
-    for (std::size_t i = 0; i < views_.size(); ++i) {
-      PyObject* value = values[i].ptr();
-      if (PyObject_CheckBuffer(value) &&
-          PyObject_GetBuffer(value, &views_[i], PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
-        PyErr_Clear();
-      }
-    }
-  }
-  ~Buffers() {
+  ~Arrays() {
     for (Py_buffer& view : views_) PyBuffer_Release(&view);
   }
-  const Py_buffer& operator[](std::size_t i) const { return views_[i]; }
+
+  void hold(PyObject* value) {
+    is_list_ = PyList_CheckExact(value);
+    const auto items = is_list_ ? py::tuple(py::reinterpret_borrow<py::list>(value)) : py::tuple();
+    views_.resize(is_list_ ? items.size() : PyObject_CheckBuffer(value));
+    for (std::size_t i = 0; i < views_.size(); ++i) {
+      PyObject* array = is_list_ ? items[i].ptr() : value;
+      if (PyObject_GetBuffer(array, &views_[i], PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) PyErr_Clear();
+      if (is_list_) starts_.push_back(views_[i].buf);
+    }
+  }
+
+  bool convert(const Parameter& parameter, Argument& out) {
+    if (views_.empty() || is_list_ != (parameter.role == Parameter::kLines)) return false;
+    for (const Py_buffer& view : views_) {
+      if (!view.obj || kind_of(view.format) != parameter.kind || view.itemsize != parameter.bytes ||
+          (view.len && reinterpret_cast<std::uintptr_t>(view.buf) % parameter.bytes != 0) ||
+          (parameter.role == Parameter::kOutput && view.readonly) || view.len != views_[0].len) {
+        return false;
+      }
+    }
+    out.data = is_list_ ? starts_.data() : views_[0].buf;
+    out.integer = views_[0].len / parameter.bytes;
+    out.lines = int64_t(starts_.size());
+    return true;
+  }
 
  private:
+  bool is_list_ = false;
   std::vector<Py_buffer> views_;
+  std::vector<void*> starts_;
 };
 
-bool convert(const Parameter& parameter, PyObject* value, const Py_buffer& view, Argument& out) {
+bool convert(const Parameter& parameter, PyObject* value, Arrays& arrays, Argument& out) {
   out = {};
-  if (parameter.role == Parameter::kScalar) {
-    if (parameter.kind == 'f') {
-      out.real = PyFloat_AsDouble(value);
-    } else {
-      out.integer = parameter.kind == 'b' ? PyObject_IsTrue(value) : PyLong_AsLongLong(value);
-    }
-    const bool failed = PyErr_Occurred();
-    PyErr_Clear();
-    return !failed;
+  if (parameter.role != Parameter::kScalar) {
+    return value == Py_None || arrays.convert(parameter, out);
   }
-  if (value == Py_None) return true;
-  if (!view.obj || kind_of(view.format) != parameter.kind || view.itemsize != parameter.bytes ||
-      (view.len && reinterpret_cast<std::uintptr_t>(view.buf) % parameter.bytes != 0) ||
-      (parameter.role == Parameter::kOutput && view.readonly)) {
-    return false;
+  if (parameter.kind == 'f') {
+    out.real = PyFloat_AsDouble(value);
+  } else {
+    out.integer = parameter.kind == 'b' ? PyObject_IsTrue(value) : PyLong_AsLongLong(value);
   }
-  out.data = view.buf;
-  out.integer = view.len / view.itemsize;
-  return true;
+  const bool failed = PyErr_Occurred();
+  PyErr_Clear();
+  return !failed;
 }
 
 // The kernels that share one name in one instruction set.
@@ -86,14 +96,15 @@ struct Overloads {
   std::vector<Kernel> kernels;
 
   double call(int threads, const py::tuple& values) const {
-    const Buffers buffers(values);
+    std::vector<Arrays> arrays(values.size());
+    for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i].hold(values[i].ptr());
     std::vector<Argument> arguments(values.size());
     int furthest = -1;
     for (const Kernel& kernel : kernels) {
       if (std::size_t(kernel.parameter_count) != values.size()) continue;
       int i = 0;
       while (i < kernel.parameter_count &&
-             convert(kernel.parameters[i], values[i].ptr(), buffers[i], arguments[i])) {
+             convert(kernel.parameters[i], values[i].ptr(), arrays[i], arguments[i])) {
         ++i;
       }
       if (i == kernel.parameter_count) {

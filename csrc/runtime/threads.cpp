@@ -23,6 +23,7 @@ thread_local int current_threads = 1;
 constexpr std::uint64_t kFlushDenormals = 0x8040;
 std::uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(std::uint64_t mode) { _mm_setcsr(unsigned(mode)); }
+void relax() { _mm_pause(); }
 #elif defined(__aarch64__)
 constexpr std::uint64_t kFlushDenormals = 1 << 24;
 std::uint64_t float_mode() {
@@ -31,11 +32,20 @@ std::uint64_t float_mode() {
   return mode;
 }
 void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+void relax() { asm volatile("yield"); }
 #else
 constexpr std::uint64_t kFlushDenormals = 0;
 std::uint64_t float_mode() { return 0; }
 void set_float_mode(std::uint64_t) {}
+void relax() {}
 #endif
+
+// How many phases of one worker have been started and finished. Waiting threads read only the
+// second, so the two lie in different cache lines.
+struct Progress {
+  alignas(128) std::atomic<std::int64_t> started{0};
+  alignas(128) std::atomic<std::int64_t> finished{0};
+};
 
 #ifdef _OPENMP
 bool pool_was_lost = false;
@@ -120,6 +130,34 @@ void run_workers(int workers, void (*work)(const void*, int), const void* contex
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+}
+
+void run_phases(int workers, std::int64_t phases, void (*work)(const void*, std::int64_t, int),
+                const void* context) {
+  constexpr int kSpinsBeforeHelping = 64, kSpinsBeforeYielding = 1 << 14;
+  std::vector<Progress> progress(workers);
+  const auto run_unless_started = [&](std::int64_t phase, int worker) {
+    std::int64_t expected = phase;
+    std::atomic<std::int64_t>& started = progress[worker].started;
+    if (started != phase || !started.compare_exchange_strong(expected, phase + 1)) return false;
+    work(context, phase, worker);
+    progress[worker].finished.store(phase + 1, std::memory_order_release);
+    return true;
+  };
+  // A thread does the share of any other that has not turned up, so none waits for one that the
+  // system is not running.
+  for_each_worker(workers, [&](int own) {
+    for (std::int64_t phase = 0; phase < phases; ++phase) {
+      run_unless_started(phase, own);
+      int spins = 0;
+      for (int other = 0; other < workers; ++other) {
+        while (progress[other].finished.load(std::memory_order_acquire) <= phase) {
+          if (spins >= kSpinsBeforeHelping && run_unless_started(phase, other)) break;
+          spins < kSpinsBeforeYielding ? (++spins, relax()) : std::this_thread::yield();
+        }
+      }
+    }
+  });
 }
 
 }  // namespace maskedncm

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 namespace maskedncm {
@@ -39,6 +40,38 @@ void for_each_worker(int workers, const Work& work) {
   run_workers(
       workers, [](const void* w, int worker) { (*static_cast<const Work*>(w))(worker); }, &work);
 }
+
+void run_phases(int workers, std::int64_t phases, void (*work)(const void*, std::int64_t, int),
+                const void* context);
+
+// As for_each_worker with work(phase, worker) for each phase in turn, but the threads start once
+// and spin between phases, which suits those of microseconds. `work` must not throw.
+template <class Work>
+void for_each_phase(int workers, std::int64_t phases, const Work& work) {
+  const auto call = [](const void* w, std::int64_t phase, int worker) {
+    (*static_cast<const Work*>(w))(phase, worker);
+  };
+  run_phases(workers, phases, call, &work);
+}
+
+// Hands [0, count) out to whichever worker asks first, so that a slow or late core holds nobody up.
+// It is for work whose result does not depend on who did what.
+class alignas(64) Dealer {
+ public:
+  explicit Dealer(std::int64_t count) : count_(count) {}
+
+  // Calls work(item) until none is left.
+  template <class Work>
+  void take_each(const Work& work) {
+    for (std::int64_t item; (item = next_.fetch_add(1, std::memory_order_relaxed)) < count_;) {
+      work(item);
+    }
+  }
+
+ private:
+  const std::int64_t count_;
+  std::atomic<std::int64_t> next_{0};
+};
 
 // How many workers parallel_for(count, grain, ...) uses.
 inline int workers_for(std::int64_t count, std::int64_t grain) {

@@ -15,7 +15,7 @@ _SPAN_PER_ROW = 8  # up to which keys are numbered through a table, which beats 
 
 
 def count_cells(
-    codes: np.ndarray,
+    codes: Sequence[np.ndarray] | np.ndarray,
     sizes: Sequence[int],
     groups: Sequence[Sequence[int]],
     weights: np.ndarray | None,
@@ -26,8 +26,8 @@ def count_cells(
         return reference_count_cells(codes, sizes, groups, weights)
     ends = list(accumulate((math.prod(sizes[c] for c in group) for group in groups), initial=0))
     counts = np.empty(ends[-1])
-    lines, size_array = np.ascontiguousarray(codes), np.array(sizes, np.int64)
-    _native.call("count_cells", lines, codes.shape[1], size_array, *ragged(groups), weights, counts)
+    lines = list(map(np.ascontiguousarray, codes))
+    _native.call("count_cells", lines, np.array(sizes, np.int64), *ragged(groups), weights, counts)
     return [counts[start:end] for start, end in pairwise(ends)]
 
 

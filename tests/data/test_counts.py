@@ -38,9 +38,11 @@ def test_codes_out_of_range_stay_inside_the_tables(isa):
     ] * 2
     with pytest.raises(ValueError, match="no column"):
         offsets, columns = np.array([0, 1]), np.array([2])
-        _native.call(
-            "count_cells", codes, 20_000, np.array([2, 2]), offsets, columns, None, np.empty(2)
-        )
+        rest = np.array([2, 2]), offsets, columns, None, np.empty(2)
+        _native.call("count_cells", list(codes), *rest)
+    for second in (codes[1, 1:], codes[1].astype(np.uint16), np.zeros(40_000, "u1")[::2], None):
+        with pytest.raises(TypeError, match="argument 0"):
+            _native.call("count_cells", [codes[0], second], *rest)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 90), st.sampled_from([2, 7, 60_000]))
