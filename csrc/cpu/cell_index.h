@@ -9,10 +9,10 @@ namespace maskedncm::MASKEDNCM_ISA {
 
 constexpr int64_t kIndexTile = 1024;
 
-template <class Index, class Line, class Cell>
+template <class Index, class Line>
 MASKEDNCM_INLINE void sum_strides(const Line& line, const int64_t* columns, const int64_t* strides,
                                   int64_t column_count, int64_t rows, Index last,
-                                  Cell* __restrict cells) {
+                                  std::uint32_t* __restrict cells) {
   alignas(64) Index sums[kIndexTile];
   for (int64_t row = 0; row < rows; ++row) sums[row] = 0;
   for (int64_t i = 0; i < column_count; ++i) {

@@ -30,14 +30,26 @@ class SmallTable {
     }
   }
 
-  void draw_tile(const RandomStream random, const std::uint8_t* __restrict table_row, int64_t first,
-                 std::uint8_t* __restrict out) const {
+  // `line` gives a variable's codes from the row `first` on.
+  template <class Line>
+  void draw_tile(const RandomStream random, int64_t first, const Line& line, In<int64_t> parents,
+                 In<int64_t> strides, std::uint8_t* __restrict out) const {
+    constexpr int count = kIndexTile / kVectorBytes;
+    Words table_rows[count];
+    MASKEDNCM_UNROLL
+    for (Words& rows : table_rows) rows = Words{};
+    for (int64_t i = 0; i < parents.size; ++i) {
+      const std::uint8_t* codes = line(parents[i]);
+      const std::uint32_t stride = std::uint32_t(strides[i]);
+      _Pragma("GCC unroll 4") for (int at = 0; at < count; ++at) {
+        table_rows[at] += Words(load(codes + at * kVectorBytes)) * stride;
+      }
+    }
     const Words lanes = RandomStream::counting(0) * 4 + std::uint32_t(first);
-    for (int64_t at = 0; at < kIndexTile; at += kVectorBytes) {
-      const auto counters =
-          Interleaved{}.each([&](auto, int byte) { return lanes + std::uint32_t(at + byte); });
+    Interleaved counters = Interleaved{}.each([&](auto, unsigned byte) { return lanes + byte; });
+    for (const Words& rows : table_rows) {
       const Interleaved levels = random.bits(counters) >> 8;
-      const Words rows = Words(load(table_row + at));
+      counters = counters + kVectorBytes;
       Words drawn{};
       for (int64_t state = 0; state + 1 < states_; ++state) {
         MASKEDNCM_UNROLL
@@ -46,7 +58,8 @@ class SmallTable {
           drawn += Words(Levels(levels.words[byte]) > limits) & (1u << 8 * byte);
         }
       }
-      store(out + at, Vec<std::uint8_t>(drawn));
+      store(out, Vec<std::uint8_t>(drawn));
+      out += kVectorBytes;
     }
   }
 
@@ -115,10 +128,7 @@ void draw_states(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> paren
     const auto draw_whole_tiles = [&](const auto& table) {
       for_each_tile(rows / kIndexTile, [&](int64_t tile) {
         const auto line = line_from(tile * kIndexTile);
-        alignas(64) std::uint8_t table_row[kIndexTile];
-        sum_strides(line, parents.data, strides.data, parents.size, kIndexTile,
-                    std::uint8_t(table_rows - 1), table_row);
-        table.draw_tile(random, table_row, tile * kIndexTile, line(child));
+        table.draw_tile(random, tile * kIndexTile, line, parents, strides, line(child));
       });
       done = rows / kIndexTile * kIndexTile;
     };
