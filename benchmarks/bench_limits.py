@@ -45,7 +45,7 @@ def bench_fused_step_against_the_product_rate(barley, benchmark):
 
 def bench_counting_against_the_memory_bandwidth(barley, benchmark):
     # Both sides take turns over 384 MB, so that neither finds its input in cache.
-    copies = [barley.table.codes.copy() for _ in range(8)]
+    copies = [np.stack(barley.table.codes) for _ in range(8)]
     sizes, groups = [2] * 48, barley.groups
     native = count_cells(copies[0], sizes, groups, None, "native")
     np.testing.assert_equal(native, count_cells(copies[0], sizes, groups, None, "reference"))

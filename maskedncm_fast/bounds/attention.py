@@ -24,13 +24,16 @@ def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution
     if members is None:
         fit = AttentionFit(study.counts, problem.needed_variables, config, study.run)
         members, history = search_by_policy(problem, config, _Learner(problem, fit))
-        mechanisms = AttentionMechanisms.after(fit, families_of(problem, members))
+    families = families_of(problem, members)
+    if not complete:
+        mechanisms = AttentionMechanisms.after(fit, families)
     elif study.batch:
         mechanisms = _shared_network(study, study.batch, config, search)
     else:
-        mechanisms = train(study, families_of(problem, members), config)
-    if doubt := mechanisms.doubt_about(families_of(problem, members)):
+        mechanisms = train(study, families, config)
+    if doubt := mechanisms.doubt_about(families):
         problem.doubts.add(doubt)
+    _prepare_small_tables(mechanisms, sorted(families))
     findings = evaluate(problem, members, mechanisms)
     if not doubt:
         _check_against_counts(problem, findings)
@@ -60,6 +63,11 @@ def _check_against_counts(problem: Problem, findings: list[Finding]) -> None:
                 f"{high:.4g}]. Unless the rows are too few to trust those, use method='exact'."
             )
             return
+
+
+def _prepare_small_tables(mechanisms: AttentionMechanisms, families: list[Family]) -> None:
+    """One pass of the network makes them for all the members."""
+    mechanisms.prepare(family for family in families if mechanisms.cells(family) <= 256)
 
 
 def families_of(problem: Problem, members: Iterable[Member]) -> set[Family]:
@@ -99,7 +107,7 @@ class _Learner:
     def judge(self, members: list[Member]) -> list[tuple[float, float]]:
         families = sorted(families_of(self.problem, members))
         mechanisms = AttentionMechanisms.during(self.fit)
-        mechanisms.prepare(family for family in families if mechanisms.cells(family) <= 256)
+        _prepare_small_tables(mechanisms, families)
         excess = dict(zip(families, self.fit.excess_losses(families), strict=True))
         return [
             (

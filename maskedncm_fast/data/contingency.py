@@ -26,7 +26,8 @@ def count_cells(
         return reference_count_cells(codes, sizes, groups, weights)
     ends = list(accumulate((math.prod(sizes[c] for c in group) for group in groups), initial=0))
     counts = np.empty(ends[-1])
-    lines = list(map(np.ascontiguousarray, codes))
+    kind = np.uint8 if all(line.itemsize == 1 for line in codes) else np.uint16
+    lines = [np.ascontiguousarray(line, kind) for line in codes]
     _native.call("count_cells", lines, np.array(sizes, np.int64), *ragged(groups), weights, counts)
     return [counts[start:end] for start, end in pairwise(ends)]
 

@@ -13,11 +13,13 @@ import pandas as pd
 from .._core.backend import ChosenBackend
 from .._core.errors import DataError
 from .contingency import count_cells, group_rows
+from .encoding import code_type
 from .table import Table
 
 _MOST_DENSE_CELLS = 2**20
 # The tables of one native pass are held at once, once for each thread.
 _MOST_CELLS_PER_PASS = 2**22
+_MOST_GRID_CELLS, _MOST_GRID_AXES = 1024, 10  # a bag this small is also kept as a dense array
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +85,8 @@ class Counts:
     def dense(self, names: Sequence[str], backend: ChosenBackend) -> np.ndarray:
         """The flat contingency table of `names`, the last varying fastest."""
         bag = self.bag_of(names)
+        if (grid := self._grid(bag, names)) is not None:
+            return grid.flatten()
         sizes, columns = [self.sizes[n] for n in bag.names], [bag.names.index(n) for n in names]
         return count_cells(bag.codes, sizes, [columns], bag.counts, backend)[0]
 
@@ -100,8 +104,26 @@ class Counts:
         bag = self.bag_of(names)
         if bag.names == tuple(names):
             return bag
+        if (grid := self._grid(bag, names)) is not None:
+            seen = grid.nonzero()
+            return JointCounts(tuple(names), np.array(seen, bag.codes.dtype), grid[seen])
         lines = [bag.codes[bag.names.index(name)] for name in names]
         return JointCounts.tally(names, lines, [self.sizes[name] for name in names], bag.counts)
+
+    def _grid(self, bag: JointCounts, names: Sequence[str]) -> np.ndarray | None:
+        """The counts with an axis for each of `names`, if their bag is small."""
+        if (grid := self._grids.get(bag.names)) is None:
+            shape = [self.sizes[name] for name in bag.names]
+            if len(shape) > _MOST_GRID_AXES or math.prod(shape) > _MOST_GRID_CELLS:
+                return None
+            grid = np.zeros(shape)
+            np.add.at(grid, tuple(bag.codes), bag.counts)
+            self._grids[bag.names] = grid
+        return np.einsum(grid, range(grid.ndim), [bag.names.index(name) for name in names])
+
+    @cached_property
+    def _grids(self) -> dict[tuple[str, ...], np.ndarray]:
+        return {}
 
 
 def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBackend) -> Counts:
@@ -129,7 +151,8 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
         tables = count_cells(table.codes, sizes, list(batch.values()), table.weights, backend)
         for (names, columns), counts in zip(batch.items(), tables, strict=True):
             seen = np.flatnonzero(counts)
-            codes = unravel(seen, [sizes[column] for column in columns]).astype(table.codes.dtype)
+            own_sizes = [sizes[column] for column in columns]
+            codes = unravel(seen, own_sizes).astype(code_type(max(own_sizes)))
             bags[names] = JointCounts(names, codes, counts[seen])
     return Counts(table.states, tuple(bags[n] for n in wanted), table.unusable, table.notes)
 

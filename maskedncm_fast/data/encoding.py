@@ -1,5 +1,6 @@
 """Turns one column's labels into codes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,23 @@ from .._core.errors import DataError, listing
 MOST_STATES = 2**16
 MISSING_STATE = "missing"
 _MOST_FRACTIONAL_STATES = 32
+_MOST_SURE_STATES = 100  # so few whole numbers are states, however few the rows
 
 
 def encode_column(
     name: str, column: pd.Series, slot: np.ndarray, backend: ChosenBackend, rows: int | None = None
 ) -> tuple[pd.Index, np.ndarray]:
-    """The sorted states, and each row's code. The codes are `slot` itself when they went there.
+    """The sorted states, and each row's code.
 
+    The codes are `slot`, the column's own memory or a new array, and are not to be written to.
     `rows` is how many the column stands for, when it is weighted or one chunk of many.
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _encode_categorical(name, column, slot, backend)
-    if backend == "native" and (states := _encode_small_numbers(column, slot)) is not None:
-        refuse_continuous(name, states, rows or len(column))
-        return states, slot
+    if backend == "native" and (encoded := _encode_small_numbers(column, slot)):
+        if len(encoded[0]) > _MOST_SURE_STATES:
+            refuse_continuous(name, encoded[0], rows or len(column))
+        return encoded
     try:
         codes, states = pd.factorize(column.astype("f4") if column.dtype == "f2" else column)
     except (TypeError, NotImplementedError):
@@ -68,36 +72,46 @@ def plain_states(states: pd.Index) -> pd.Index:
     return states.astype(np.int64) if states.dtype == np.int8 else states
 
 
-def _encode_small_numbers(column: pd.Series, slot: np.ndarray) -> pd.Index | None:
+def _encode_small_numbers(
+    column: pd.Series, slot: np.ndarray
+) -> tuple[pd.Index, np.ndarray] | None:
     dtype = column.dtype
-    if slot.dtype != np.uint8 or not isinstance(dtype, np.dtype) or not dtype.isnative:
+    if not isinstance(dtype, np.dtype) or not dtype.isnative or dtype.char not in "?bBhHiIlqfd":
         return None
-    if dtype.char not in "?bBhHiIlqfd":
-        return None
-    values = np.require(column.to_numpy(), requirements=["C", "A"])
+    values = np.asarray(column.array)
+    if not values.flags.c_contiguous or not values.flags.aligned:
+        values = values.copy()
+    if dtype.itemsize == 1:
+        codes = values.view(np.uint8)
+        count = int(_native.call("states_of_codes", codes))
+        if count > 0 and (dtype != bool or count <= 2):
+            return _counting_numbers(count, dtype).view(), codes
     found = np.empty(256, np.int64)
     numbers = values.view(np.uint8) if values.dtype == bool else values
     count = int(_native.call("encode_small_numbers", numbers, slot, found))
-    return pd.Index(found[:count].astype(dtype)) if count else None
+    return (pd.Index(found[:count].astype(dtype)), slot) if count else None
+
+
+@cache
+def _counting_numbers(count: int, dtype: np.dtype) -> pd.Index:
+    return pd.Index(np.arange(count).astype(dtype))
 
 
 def _encode_categorical(
     name: str, column: pd.Series, slot: np.ndarray, backend: ChosenBackend
 ) -> tuple[pd.Index, np.ndarray]:
     positions = column.cat.codes
-    used = _encode_small_numbers(positions, slot) if backend == "native" else None
-    codes = slot
-    if used is None:
-        codes, used = pd.factorize(positions, sort=True)
+    small = _encode_small_numbers(positions, slot) if backend == "native" else None
+    used, codes = small or pd.factorize(positions, sort=True)[::-1]
     if used[0] < 0:
         _refuse_missing(name, positions.to_numpy() < 0)
     refuse_too_many(name, len(used))
     states = column.cat.categories[used]
     if column.cat.ordered:
         ordered = pd.CategoricalIndex(states, dtype=column.dtype)
-        return ordered, codes if codes is slot else codes.astype(code_type(len(states)))
-    if codes is slot and states.dtype != object and states.is_monotonic_increasing:
-        return states, slot
+        return ordered, codes.astype(code_type(len(states)), copy=False)
+    if small and states.dtype != object and states.is_monotonic_increasing:
+        return states, codes
     return sort_states(states, codes)
 
 
@@ -142,7 +156,7 @@ def refuse_too_many(name: str, states: int) -> None:
 def looks_continuous(distinct: np.ndarray | pd.Index, rows: int) -> bool:
     if distinct.dtype.kind == "f" and (np.asarray(distinct, float) % 1).any():
         return len(distinct) > min(_MOST_FRACTIONAL_STATES, max(5, rows // 2))
-    return len(distinct) > max(100, rows // 2)
+    return len(distinct) > max(_MOST_SURE_STATES, rows // 2)
 
 
 def refuse_continuous(name: str, states: pd.Index, rows: int) -> None:

@@ -92,7 +92,7 @@ def _weighted(sample: Sample, given: pd.Series) -> Sample:
 
 def _only(sample: Sample, kept: np.ndarray) -> Sample:
     return Sample(
-        replace(sample.table, codes=sample.table.codes.compress(kept, axis=1)),
+        replace(sample.table, codes=[line[kept] for line in sample.table.codes]),
         None if sample.repeats is None else sample.repeats[kept],
         None if sample.clusters is None else pd.factorize(sample.clusters[kept])[0],
     )

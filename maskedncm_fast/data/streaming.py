@@ -102,12 +102,11 @@ class TableStream:
             table = self._encoder.encode(frame, from_file=self._from_file, is_chunk=True)
             if not table.rows:
                 continue
-            codes = table.codes
+            codes = list(table.codes)
             for row, name in enumerate(table.names):
                 seen = self._seen.setdefault(name, _SeenStates())
                 seen.are_declared |= isinstance(frame[name].dtype, pd.CategoricalDtype)
                 lasting = seen.add(name, table.states[name])
-                codes = codes.astype(np.promote_types(codes.dtype, lasting.dtype), copy=False)
                 if (lasting != np.arange(len(lasting))).any():
                     codes[row] = lasting.take(codes[row])
             yield Table(table.names, self.states(table.names), codes, table.weights, table.unusable)

@@ -44,18 +44,19 @@ class TableOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Row r has the state `states[name][codes[names.index(name), r]]` in the column `name`."""
+    """Row r has the state `states[name][codes[names.index(name)][r]]` in the column `name`."""
 
     names: tuple[str, ...]
     states: Mapping[str, pd.Index]  # sorted; an ordered CategoricalIndex keeps the user's order
-    codes: np.ndarray  # [columns, rows], uint8, or uint16 when a column has over 256 states
+    # uint8, or uint16 past 256 states. A line may be the user's own memory: never write to one.
+    codes: Sequence[np.ndarray]
     weights: np.ndarray | None = None  # float64: how many times each row counts
     unusable: Mapping[str, str] = field(default_factory=dict)  # left-out columns, with the reason
     notes: tuple[str, ...] = ()  # what the reading options did to the rows
 
     @property
     def rows(self) -> int:
-        return int(self.codes.shape[1])
+        return len(self.codes[0]) if self.codes else 0
 
 
 def load_table(
@@ -125,28 +126,28 @@ class TableEncoder:
         rows = len(frame) if kept is None else int(kept.sum())
         self.sample_size += rows if weights is None else int(weights.sum())
 
-        codes: np.ndarray = np.empty((len(wanted), rows), np.uint8)
+        slots = np.empty((len(wanted), rows), np.uint8)  # one block, to be given large pages
+        columns = dict(frame.items())  # several times cheaper for each than `frame[name]`
+        codes: list[np.ndarray] = []
         states: dict[str, pd.Index] = {}
         for name in wanted if rows else ():
             if name in self.unusable:
                 continue
-            slot = codes[len(states)]
+            slot = slots[len(states)]
             try:
-                if name not in frame:
+                if name not in columns:
                     raise absent_column(name, wanted, self.reading)
-                labels, encoded = self._column(frame[name], kept, weights, slot, is_chunk)
+                labels, encoded = self._column(columns[name], kept, weights, slot, is_chunk)
             except DataError as error:
                 if name in needed:
                     raise
                 self.unusable[name] = str(error)
                 continue
-            if encoded is not slot:
-                codes = codes.astype(np.promote_types(codes.dtype, encoded.dtype), copy=False)
-                codes[len(states)] = encoded
+            codes.append(encoded)
             is_as_given = not from_file and kept is None and name not in self.codes.counts
             states[name] = labels if is_as_given else plain_states(labels)
         self.rows_read += len(frame)
-        return Table(tuple(states), states, codes[: len(states)], weights, dict(self.unusable))
+        return Table(tuple(states), states, codes, weights, dict(self.unusable))
 
     def absorb(self, other: "TableEncoder") -> None:
         """Add the record of an encoder that had the same options and other rows."""

@@ -57,7 +57,7 @@ class Learner:
 
     def learn(self, sample: Sample, doubts: Doubts, progress: bool | None) -> Graph:
         """The sample's columns are this learner's, which `load_sample` sorts by name."""
-        codes, weights = sample.table.codes, sample.table.weights
+        codes, weights = np.stack(sample.table.codes), sample.table.weights
         probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
         # Merging equal rows costs more than it saves unless many are equal.
         if len(group_rows(probe, self.sizes, probe.shape[1])[1]) < 0.75 * probe.shape[1]:

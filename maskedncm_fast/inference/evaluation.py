@@ -65,8 +65,14 @@ def estimate(
 
 
 def _families(term: CodedTerm, dag: Dag) -> list[Family]:
-    order = ancestral_order(dag, term.observed, term.do)
-    return [(name, dag[name]) for name in order if name not in term.do]
+    families = [(name, dag[name]) for name in sorted({*term.observed}.difference(term.do))]
+    reached = {*term.observed, *term.do}
+    for _, parents in families:
+        for parent in parents:
+            if parent not in reached:
+                reached.add(parent)
+                families.append((parent, dag[parent]))
+    return families
 
 
 def _estimate_term(
@@ -106,7 +112,7 @@ def _eliminated_masses(
     key = (tuple(families), tuple(term.do.items()), term.outcome, described)
     if (masses := mechanisms.cache.get(key)) is not None:
         return masses
-    if any(mechanisms.cells(family) > most_cells for family in families):
+    if max(map(mechanisms.cells, families), default=0) > most_cells:
         return None
 
     mechanisms.prepare(families)

@@ -50,7 +50,11 @@ class Mechanisms(ABC):
         return self.probabilities(family, parent_codes), None
 
     def cells(self, family: Family) -> int:
-        return self.sizes[family[0]] * math.prod(self.sizes[parent] for parent in family[1])
+        sizes = self.sizes
+        cells = sizes[family[0]]
+        for parent in family[1]:  # a quarter of the time of `math.prod`, and called very often
+            cells *= sizes[parent]
+        return cells
 
     def table(self, family: Family) -> np.ndarray:
         """[parent values, states], with the last parent varying fastest."""
@@ -106,7 +110,9 @@ class CountMechanisms(Mechanisms):
         child, parents = family
         counts = self.counts.dense([*parents, child], self.backend)
         table, unseen = normalised(counts.reshape(-1, self.sizes[child]))
-        return table, self.cache.put(("unseen", family), unseen if unseen.any() else unseen[:0])
+        return table, self.cache.put(
+            ("unseen", family), unseen[: None if np.count_nonzero(unseen) else 0]
+        )
 
 
 class TableMechanisms(Mechanisms):
@@ -130,6 +136,6 @@ def normalised(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows that sum to one, and which of them were empty and are now uniform."""
     totals = counts @ np.ones(counts.shape[1])
     unseen = totals == 0
-    if not unseen.any():
+    if not np.count_nonzero(unseen):
         return counts / totals[:, None], unseen
     return (counts + unseen[:, None]) / (totals + unseen * counts.shape[1])[:, None], unseen
