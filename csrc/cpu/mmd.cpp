@@ -8,7 +8,8 @@
 // x_slope         d value / d x, shaped as x, or empty when it is not wanted. Likewise y_slope.
 // Work split      Square tiles of pairs, dealt to the workers in turn. Only one tile is ever
 //                 stored, and a tile within one sample also stands for its mirror image.
-// Accuracy        Distances come from differences, so they do not cancel far from the origin.
+// Accuracy        Distances come from products only while every point is within a few bandwidths of
+//                 x's mean. Otherwise they come from differences, which do not cancel.
 // Repeatable      The same inputs and thread count give the same bits.
 #include <cmath>
 #include <vector>
@@ -21,30 +22,64 @@ namespace {
 
 constexpr int64_t kTile = 64, kTileStride = kTile + 16;
 
+// How far from the centre, as an exponent of the kernel, a point may be for products to be as
+// accurate as differences.
+constexpr double kFarthestForProducts = 4;
+
 // A sample, about a centre and with a last coordinate of one, whose kernel-weighted sum is the
 // sum of the kernel. It is padded with zeros to whole tiles.
 template <class T>
 struct Points {
+  const T* data;
   int64_t count, dimensions, tiles, row_stride;
   Aligned<T> rows;     // [points, row_stride]
   Aligned<T> columns;  // [tiles, dimensions + 1, kTile]
-  Aligned<T> exact;    // as `columns`, but not centred
+  Aligned<T> halves;   // of each point's squared length
+  Aligned<T> exact;    // as `columns`, but not centred, once keep_exact() has run
 
-  Points(const T* data, int64_t count, int64_t dimensions, const T* centre)
-      : count(count),
+  Points(const T* data, int64_t count, int64_t dimensions)
+      : data(data),
+        count(count),
         dimensions(dimensions),
         tiles(round_up(count, kTile) / kTile),
         row_stride(round_up(dimensions + 1, kLanes<T>)),
-        rows(tiles * kTile * row_stride),
-        columns(column_size()),
-        exact(column_size()) {
-    for (int64_t point = 0; point < count; ++point) {
-      for (int64_t d = 0; d <= dimensions; ++d) {
-        const T value = d < dimensions ? data[point * dimensions + d] : 1;
-        exact[at(point, d)] = value;
-        columns[at(point, d)] = d < dimensions ? value - centre[d] : 1;
-        rows[point * row_stride + d] = columns[at(point, d)];
+        rows(tiles * kTile * row_stride, false),
+        columns(column_size(), false),
+        halves(tiles * kTile, false) {}
+
+  void fill_tile(int64_t tile, const T* __restrict centre) const {
+    const int64_t first = tile * kTile, in_fours = dimensions / 4 * 4;
+    T* own = &rows[first * row_stride];
+    std::fill_n(own, kTile * row_stride, 0);
+    for (int64_t point = 0; point < size_of(tile); ++point) {
+      T* __restrict row = own + point * row_stride;
+      const T* __restrict given = data + (first + point) * dimensions;
+      for (int64_t d = 0; d < dimensions; ++d) row[d] = given[d] - centre[d];
+      row[dimensions] = 1;
+    }
+    T* turned = &columns[at(first, 0)];
+    transpose(kTile, in_fours, own, row_stride, turned, kTile);
+    transpose(kTile, dimensions + 1 - in_fours, own + in_fours, row_stride,
+              turned + in_fours * kTile, kTile);
+    for (int64_t point = 0; point < kTile; point += kLanes<T>) {
+      Vec<T> sum{};
+      for (const T* line = turned + point; line < turned + dimensions * kTile; line += kTile) {
+        sum += load(line) * load(line);
       }
+      store(&halves[first + point], sum / 2);
+    }
+  }
+
+  // False too if any is NaN.
+  bool lie_within(T limit) const {
+    return std::all_of(&halves[0], &halves[count], [=](T half) { return half <= limit; });
+  }
+
+  void keep_exact() {
+    exact = Aligned<T>(column_size());
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      transpose(size_of(tile), dimensions, data + tile * kTile * dimensions, dimensions,
+                &exact[at(tile * kTile, 0)], kTile);
     }
   }
 
@@ -96,8 +131,21 @@ void tile_distances(const T* a, const T* b, int64_t dimensions, T* tile) {
   }
 }
 
-// Turns squared distances into weight * kernel, zero in the padding, and returns their sum.
+// The same distances from one matrix product, which takes half the arithmetic.
 template <class T>
+void tile_distances_by_product(const Points<T>& a, int64_t i, const Points<T>& b, int64_t j,
+                               T* tile) {
+  const T *a_halves = &a.halves[i * kTile], *b_halves = &b.halves[j * kTile];
+  product(a.size_of(i), kTile, a.dimensions,
+          row_major<T>(&a.rows[i * kTile * a.row_stride], a.row_stride),
+          &b.columns[b.at(j * kTile, 0)], kTile, [=](int64_t row, int64_t column, Vec<T> sum) {
+            store(tile + row * kTileStride + column,
+                  2 * (load(b_halves + column) + a_halves[row] - sum));
+          });
+}
+
+// Turns squared distances into weight * kernel, zero in the padding, and returns their sum.
+template <bool are_near, class T>
 double tile_kernel(int64_t rows, const T* present, T rate, T weight, T* tile) {
   double total = 0;
   for (int64_t column = 0; column < kTile; column += kLanes<T>) {
@@ -105,7 +153,7 @@ double tile_kernel(int64_t rows, const T* present, T rate, T weight, T* tile) {
     Vec<T> sum{};
     _Pragma("GCC unroll 4") for (int64_t row = 0; row < rows; ++row) {
       T* entry = tile + row * kTileStride + column;
-      const Vec<T> kernel = vector_exp(load(entry) * rate);
+      const Vec<T> kernel = vector_exp<are_near>(load(entry) * rate);
       store(entry, kernel * factor);
       sum += kernel;
     }
@@ -115,7 +163,7 @@ double tile_kernel(int64_t rows, const T* present, T rate, T weight, T* tile) {
 }
 
 template <class T>
-struct Worker {
+struct alignas(128) Worker {
   Pull<T> pulls[2];
   Aligned<T> tile{kTile * kTileStride};
   double value = 0;
@@ -125,14 +173,15 @@ struct Worker {
                 Pull<T>& b_pull, T rate, double weight) {
     const int64_t dimensions = a.dimensions, rows = a.size_of(i), columns = b.size_of(j);
     const int64_t a_first = a.at(i * kTile, 0), b_first = b.at(j * kTile, 0);
-    const bool diagonal = &a == &b && i == j;
-    tile_distances(&a.exact[a_first], &b.exact[b_first], dimensions, tile.data());
+    const bool diagonal = &a == &b && i == j, are_near = !a.exact.data();
+    are_near ? tile_distances_by_product(a, i, b, j, tile.data())
+             : tile_distances(&a.exact[a_first], &b.exact[b_first], dimensions, tile.data());
     for (int64_t row = 0; diagonal && row < rows; ++row) {
       tile[row * kTileStride + row] = std::numeric_limits<T>::infinity();
     }
     const T* present = &b.columns[b_first + dimensions * kTile];
-    const double sum = tile_kernel(rows, present, rate, T(weight), tile.data());
-    value += (diagonal ? 1 : 2) * weight * sum;
+    const auto kernel = are_near && !diagonal ? tile_kernel<true, T> : tile_kernel<false, T>;
+    value += (diagonal ? 1 : 2) * weight * kernel(rows, present, rate, T(weight), tile.data());
     if (b_pull.wanted) {
       gemm(dimensions + 1, kTile, rows, row_major(&a.columns[a_first], kTile), tile.data(),
            kTileStride, &b_pull.columns[b_first], kTile, true);
@@ -146,9 +195,9 @@ struct Worker {
 };
 
 template <class T>
-void add_slope(const Points<T>& points, const Pull<T>& pull, T factor, T* slope) {
-  const int64_t dimensions = points.dimensions;
-  for (int64_t point = 0; pull.wanted && point < points.count; ++point) {
+void add_slope(const Points<T>& points, int64_t tile, const Pull<T>& pull, T factor, T* slope) {
+  const int64_t dimensions = points.dimensions, end = tile * kTile + points.size_of(tile);
+  for (int64_t point = tile * kTile; pull.wanted && point < end; ++point) {
     const int64_t row = point * points.row_stride;
     const T* column = &pull.columns[points.at(point, 0)];
     const T mass = pull.rows[row + dimensions] + column[dimensions * kTile];
@@ -168,17 +217,32 @@ struct Settings {
 template <class T>
 double discrepancy(const Settings& s, const T* x, const T* y, T* x_slope, T* y_slope) {
   std::vector<T> centre(s.dimensions);
+  const T share = T(1) / T(s.x_count);
   for (int64_t point = 0; point < s.x_count; ++point) {
-    for (int64_t d = 0; d < s.dimensions; ++d) centre[d] += x[point * s.dimensions + d] / s.x_count;
+    for (int64_t d = 0; d < s.dimensions; ++d) centre[d] += x[point * s.dimensions + d] * share;
   }
-  const Points<T> samples[2] = {{x, s.x_count, s.dimensions, centre.data()},
-                                {y, s.y_count, s.dimensions, centre.data()}};
+  Points<T> samples[2] = {{x, s.x_count, s.dimensions}, {y, s.y_count, s.dimensions}};
   const double n = s.x_count, m = s.y_count, precision = 1 / (s.bandwidth * s.bandwidth);
   const double weights[3] = {1 / (n * (n - s.unbiased)), -1 / (n * m), 1 / (m * (m - s.unbiased))};
 
   const int64_t tiles = samples[0].tiles + samples[1].tiles;
   std::vector<Worker<T>> workers(workers_for(tiles * tiles / (2 * s.parts), 8));
   const int64_t shares = s.parts * workers.size();
+  const auto for_each_tile = [&](const auto& work) {
+    for_each_worker(workers.size(), [&](int index) {
+      for (int side = 0; side < 2; ++side) {
+        for (int64_t tile = index; tile < samples[side].tiles; tile += workers.size()) {
+          work(side, tile);
+        }
+      }
+    });
+  };
+  for_each_tile([&](int side, int64_t tile) { samples[side].fill_tile(tile, centre.data()); });
+  const T limit = T(kFarthestForProducts / precision);
+  if (!samples[0].lie_within(limit) || !samples[1].lie_within(limit)) {
+    for (Points<T>& sample : samples) sample.keep_exact();
+  }
+
   for_each_worker(workers.size(), [&](int index) {
     Worker<T>& worker = workers[index];
     worker.pulls[0] = {samples[0], x_slope != nullptr};
@@ -198,12 +262,10 @@ double discrepancy(const Settings& s, const T* x, const T* y, T* x_slope, T* y_s
     }
   });
 
-  const int sides = std::min<int>(2, workers.size());
-  for_each_worker(sides, [&](int first) {
-    for (int side = first; side < 2; side += sides) {
-      for (const Worker<T>& worker : workers) {
-        add_slope(samples[side], worker.pulls[side], T(2 * precision), side ? y_slope : x_slope);
-      }
+  for_each_tile([&](int side, int64_t tile) {
+    T* slope = side ? y_slope : x_slope;
+    for (const Worker<T>& worker : workers) {
+      add_slope(samples[side], tile, worker.pulls[side], T(2 * precision), slope);
     }
   });
   double value = s.unbiased || s.part > 0 ? 0 : 1 / n + 1 / m;

@@ -121,8 +121,8 @@ MASKEDNCM_INLINE V vector_sqrt(V x) {
 }
 
 // e^x to about two units in the last place. NaN stays NaN. It is zero below -87 (float) or -708
-// (double), and infinite above 88 or 709.
-template <class V>
+// (double), and infinite above 88 or 709, unless the caller knows that x lies between.
+template <bool is_in_range = false, class V>
 MASKEDNCM_INLINE V vector_exp(V x) {
   using T = LaneOf<V>;
   constexpr bool single = sizeof(T) == 4;
@@ -147,6 +147,7 @@ MASKEDNCM_INLINE V vector_exp(V x) {
     series = series * rest + T(coefficient);
   }
   const V result = series * V(Bits(shifted) << mantissa_bits);
+  if (is_in_range) return result;
   return x < lowest ? V{} : (x > highest ? splat(std::numeric_limits<T>::infinity()) : result);
 }
 

@@ -13,9 +13,12 @@
 // trace         [B, rows, S]: every step's value, or empty when no backward pass will follow. That
 //               pass computes the hidden layers again, and adds to the gradients it is given.
 // Work split    A job is one batch entry and a tile of 64 samples, which stays in cache through
-//               all its rounds. A call does the jobs in [begin, end).
-// Repeatable    Workers have their own sums, added in order: the same inputs and thread count
+//               all its rounds. A call does the jobs in [begin, end). They are split among lanes,
+//               which the threads take turns at, a piece of a job at a time.
+// Repeatable    Lanes have their own sums, added in order: the same inputs and thread count
 //               give the same bits.
+#include <optional>
+
 #include "cpu/valuation_tile.h"
 #include "runtime/threads.h"
 
@@ -139,8 +142,14 @@ struct Tile {
     squash(schedule.outputs[variable], width, lanes, logits.data(), out);
   }
 
-  void forward(Out<T> result, Out<T> trace) const {
-    for (Index i = schedule.step_offsets[world]; i < schedule.step_offsets[world + 1]; ++i) {
+  // Where a piece of the schedule starts.
+  Index cut(int64_t piece, int64_t pieces) const {
+    const Index begin = schedule.step_offsets[world], end = schedule.step_offsets[world + 1];
+    return Index(begin + (end - begin) * piece / pieces);
+  }
+
+  void forward(int64_t piece, int64_t pieces, Out<T> result, Out<T> trace) const {
+    for (Index i = cut(piece, pieces), end = cut(piece + 1, pieces); i < end; ++i) {
       const Step step = schedule.step(i);
       const int64_t width = schedule.width(step.variable);
       T* value = &values[step.row * kStride];
@@ -159,7 +168,7 @@ struct Tile {
         std::copy_n(value + row * kStride, count, &trace[trace_row(step.row + row)]);
       }
     }
-    for (int64_t variable = 0; variable < n; ++variable) {
+    for (int64_t variable = 0; variable < n && piece + 1 == pieces; ++variable) {
       if (const int64_t row = schedule.results[world * n + variable]; row >= 0) {
         write(&values[row * kStride], columns, schedule.columns[variable], schedule.width(variable),
               result);
@@ -274,9 +283,8 @@ struct BackwardTile : Tile<T> {
     Base::write(input, n * noise_width, variable * noise_width, noise_width, grads.noise);
   }
 
-  void backward(In<T> trace, In<T> result_grad) const {
-    const Index begin = schedule.step_offsets[world], end = schedule.step_offsets[world + 1];
-    for (Index i = begin; i < end; ++i) {
+  void start_backward(In<T> trace, In<T> result_grad) const {
+    for (Index i = schedule.step_offsets[world]; i < schedule.step_offsets[world + 1]; ++i) {
       const Step step = schedule.step(i);
       for (int64_t row = step.row; row < step.row + schedule.width(step.variable); ++row) {
         std::copy_n(&trace[Base::trace_row(row)], count, &values[row * kStride]);
@@ -290,7 +298,11 @@ struct BackwardTile : Tile<T> {
                    &value_grads[row * kStride]);
       }
     }
-    for (Index i = end - 1; i >= begin; --i) {
+  }
+
+  void backward(int64_t piece, int64_t pieces) const {
+    const Index begin = Base::cut(pieces - piece - 1, pieces);
+    for (Index i = Base::cut(pieces - piece, pieces) - 1; i >= begin; --i) {
       const Step step = schedule.step(i);
       if (step.action == kEvaluate) {
         through_inputs(step, through_layers(step));
@@ -303,33 +315,56 @@ struct BackwardTile : Tile<T> {
   }
 };
 
-// As many workers as the arithmetic pays for, and as `budget` elements of scratch allow.
-template <class T>
-int count_workers(const Problem<T>& problem, int64_t jobs, int64_t scratch) {
-  constexpr double products_each = 1 << 20, budget = 1 << 26;
-  const Schedule& schedule = problem.schedule;
-  const double steps =
-      schedule.steps.size / 4.0 / std::max<int64_t>(schedule.step_offsets.size - 1, 1);
-  const double products = steps * jobs * std::min(kTile, problem.samples) * problem.layers *
-                          problem.units * problem.units;
-  const double most = std::min(products / products_each, 2 + budget / (scratch + 1));
-  return std::min(workers_for(jobs, 1), int(std::clamp(most, 1.0, 1e6)));
-}
+// How a call's jobs are shared out.
+struct Split {
+  int64_t begin, jobs, pieces = 1;
+  int workers, lanes;
+
+  // As many workers and lanes as the arithmetic pays for, and as memory for their `scratch` allows.
+  template <class T>
+  Split(const Problem<T>& problem, int64_t begin, int64_t end, int64_t scratch)
+      : begin(begin), jobs(end - begin) {
+    constexpr double products_each = 1 << 20, products_a_piece = 1 << 25, budget = 1 << 26;
+    const Schedule& schedule = problem.schedule;
+    const double steps =
+        schedule.steps.size / 4.0 / std::max<int64_t>(schedule.step_offsets.size - 1, 1);
+    const double a_job =
+        steps * std::min(kTile, problem.samples) * problem.layers * problem.units * problem.units;
+    const double most = std::min(a_job * jobs / products_each, 2 + budget / (scratch + 1));
+    lanes = workers = std::min(workers_for(jobs, 1), int(std::clamp(most, 1.0, 1e6)));
+    if (workers == 1 || 2 * workers > most || a_job * jobs < 1e3 * workers * scratch) return;
+    lanes = int(std::min<int64_t>(2 * workers, jobs));
+    pieces = int64_t(std::clamp(a_job / products_a_piece, 1.0, 16.0));
+  }
+
+  // Calls work(lane's tile, piece) for each piece of each job, with tiles from make(lane).
+  template <class Make, class Work>
+  void run(const Make& make, const Work& work) const {
+    struct alignas(128) Lane {
+      std::optional<decltype(make(0))> tile;
+    };
+    std::vector<Lane> all(lanes);
+    std::vector<int64_t> turns;
+    for (int lane = 0; lane < lanes; ++lane) {
+      turns.push_back((jobs * (lane + 1) / lanes - jobs * lane / lanes) * pieces);
+    }
+    for_each_turn(workers, turns, [&](int64_t turn, int lane) {
+      auto& tile = all[lane].tile;
+      if (!tile) tile.emplace(make(lane));
+      tile->move_to(begin + jobs * lane / lanes + turn / pieces);
+      work(*tile, turn % pieces);
+    });
+  }
+};
 
 template <class T>
 void forward(const Problem<T>& problem, int64_t begin, int64_t end, Out<T> values, Out<T> trace) {
   require(values.size == problem.value_count(), "the shapes disagree");
   require(trace.empty() || trace.size == problem.trace_size(), "the shapes disagree");
   const FirstLayer<T> first(problem);
-  const int64_t jobs = end - begin;
-  const int workers = count_workers(problem, jobs, problem.schedule.rows * kStride);
-  for_each_worker(workers, [&](int worker) {
-    Tile<T> tile(problem, first);
-    for (int64_t job = jobs * worker / workers; job < jobs * (worker + 1) / workers; ++job) {
-      tile.move_to(begin + job);
-      tile.forward(values, trace);
-    }
-  });
+  const Split split(problem, begin, end, problem.schedule.rows * kStride);
+  split.run([&](int) { return Tile<T>(problem, first); },
+            [&](auto& tile, int64_t piece) { tile.forward(piece, split.pieces, values, trace); });
 }
 
 template <class T>
@@ -359,28 +394,27 @@ void backward(const Problem<T>& problem, int64_t begin, int64_t end, In<T> trace
   int64_t size = 0;
   for (Out<T> sum : total.sums) size += round_up(sum.size, 16);
 
-  const int64_t jobs = end - begin;
-  const int workers = count_workers(problem, jobs, size + 2 * problem.schedule.rows * kStride);
-  std::vector<Gradients<T>> shares(workers, total);
-  std::vector<Aligned<T>> storage(workers);
-  for_each_worker(workers, [&](int worker) {
-    if (worker > 0) {
-      T* next = (storage[worker] = Aligned<T>(size)).data();
-      for (Out<T>& sum : shares[worker].sums) {
+  const Split split(problem, begin, end, size + 2 * problem.schedule.rows * kStride);
+  std::vector<Gradients<T>> shares(split.lanes, total);
+  std::vector<Aligned<T>> storage(split.lanes);
+  const auto tile_for = [&](int lane) {
+    if (lane > 0) {
+      T* next = (storage[lane] = Aligned<T>(size)).data();
+      for (Out<T>& sum : shares[lane].sums) {
         sum.data = std::exchange(next, next + round_up(sum.size, 16));
       }
     }
-    BackwardTile<T> tile(problem, first, shares[worker]);
-    for (int64_t job = jobs * worker / workers; job < jobs * (worker + 1) / workers; ++job) {
-      tile.move_to(begin + job);
-      tile.backward(trace, values_grad);
-    }
+    return BackwardTile<T>(problem, first, shares[lane]);
+  };
+  split.run(tile_for, [&](auto& tile, int64_t piece) {
+    if (piece == 0) tile.start_backward(trace, values_grad);
+    tile.backward(piece, split.pieces);
   });
-  for (int kind = 0; kind < kSumCount && workers > 1; ++kind) {
+  for (int kind = 0; kind < kSumCount && split.lanes > 1; ++kind) {
     parallel_for(total.sums[kind].size, 1 << 16, [&](int64_t from, int64_t to, int) {
       T* sum = total.sums[kind].data;
-      for (int worker = 1; worker < workers; ++worker) {
-        const T* share = shares[worker].sums[kind].data;
+      for (int lane = 1; lane < split.lanes; ++lane) {
+        const T* share = shares[lane].sums[kind].data;
         for (int64_t i = from; i < to; ++i) sum[i] += share[i];
       }
     });

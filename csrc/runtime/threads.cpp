@@ -1,6 +1,7 @@
 #include "runtime/threads.h"
 
 #include <exception>
+#include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -156,6 +157,25 @@ void run_phases(int workers, std::int64_t phases, void (*work)(const void*, std:
           spins < kSpinsBeforeYielding ? (++spins, relax()) : std::this_thread::yield();
         }
       }
+    }
+  });
+}
+
+void run_lanes(int workers, const std::vector<std::int64_t>& turns,
+               void (*work)(const void*, std::int64_t, int), const void* context) {
+  std::vector<std::int64_t> waiting(turns);  // turns left, or 0 while the lane is being worked on
+  std::mutex mutex;
+  for_each_worker(workers, [&](int) {
+    std::unique_lock<std::mutex> lock(mutex);
+    for (;;) {
+      const auto longest = std::max_element(waiting.begin(), waiting.end());
+      if (longest == waiting.end() || *longest <= 0) return;
+      const std::int64_t left = *longest, lane = longest - waiting.begin();
+      *longest = 0;
+      lock.unlock();
+      work(context, turns[lane] - left, int(lane));
+      lock.lock();
+      *longest = left - 1;
     }
   });
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 namespace maskedncm {
 
@@ -41,6 +42,11 @@ void for_each_worker(int workers, const Work& work) {
       workers, [](const void* w, int worker) { (*static_cast<const Work*>(w))(worker); }, &work);
 }
 
+template <class Work>
+void call_with_two(const void* work, std::int64_t first, int second) {
+  (*static_cast<const Work*>(work))(first, second);
+}
+
 void run_phases(int workers, std::int64_t phases, void (*work)(const void*, std::int64_t, int),
                 const void* context);
 
@@ -48,10 +54,18 @@ void run_phases(int workers, std::int64_t phases, void (*work)(const void*, std:
 // and spin between phases, which suits those of microseconds. `work` must not throw.
 template <class Work>
 void for_each_phase(int workers, std::int64_t phases, const Work& work) {
-  const auto call = [](const void* w, std::int64_t phase, int worker) {
-    (*static_cast<const Work*>(w))(phase, worker);
-  };
-  run_phases(workers, phases, call, &work);
+  run_phases(workers, phases, call_with_two<Work>, &work);
+}
+
+void run_lanes(int workers, const std::vector<std::int64_t>& turns,
+               void (*work)(const void*, std::int64_t, int), const void* context);
+
+// Calls work(turn, lane) for each of a lane's `turns` in order, and never two of one lane at once.
+// With more lanes than workers, a fast core takes more turns than a slow one, and yet each lane's
+// sums are repeatable.
+template <class Work>
+void for_each_turn(int workers, const std::vector<std::int64_t>& turns, const Work& work) {
+  run_lanes(workers, turns, call_with_two<Work>, &work);
 }
 
 // Hands [0, count) out to whichever worker asks first, so that a slow or late core holds nobody up.
