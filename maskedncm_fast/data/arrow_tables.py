@@ -24,8 +24,22 @@ def check_cells(cells: int) -> None:
         )
 
 
+def row_group_count(path: Path) -> int:
+    """Zero for a file that is not Parquet, or is damaged, which reading it will report."""
+    import pyarrow.parquet
+
+    try:
+        return int(pyarrow.parquet.read_metadata(path).num_row_groups)
+    except (pa.ArrowException, OSError):
+        return 0
+
+
 def parquet_chunks(
-    path: Path, wanted: Collection[str] | None, reading: Reading, whole: bool
+    path: Path,
+    wanted: Collection[str] | None,
+    reading: Reading,
+    whole: bool,
+    row_groups: range | None = None,
 ) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet
 
@@ -37,7 +51,7 @@ def parquet_chunks(
             stored = {name: header[position] for name, position in positions.items()}
             rows = max(_CHUNK_CELLS // max(len(stored), 1), 1024)
             # Asked for all the groups at once, pyarrow keeps what it has read until the end.
-            for group in range(file.num_row_groups if stored else 0):
+            for group in (row_groups or range(file.num_row_groups)) if stored else ():
                 for batch in file.iter_batches(rows, [group], list(stored.values())):
                     yield {name: arrow_values(batch.column(key)) for name, key in stored.items()}
     except (pa.ArrowException, OSError) as error:

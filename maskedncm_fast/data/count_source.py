@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from .._core.backend import ChosenBackend
-from .._core.errors import Doubts, QuietDoubts
+from .._core.errors import DataError, Doubts, QuietDoubts
 from .._core.progress import progress_bar
 from .._core.tasks import run_tasks
 from .counts import Counts, JointCounts, count_table, maximal_groups
 from .encoding import code_type
+from .file_tables import Part, doubt_repeated_rows, table_files, table_parts
 from .frames import as_table_file
-from .streaming import TableStream, can_stream, table_files
+from .streaming import TableStream, can_stream
 from .table import Table, load_table
 
 _MOST_BYTES_READ_WHOLE = 2**22  # on disk, where a packed table can be a fiftieth of its size
@@ -34,21 +35,29 @@ class Source:
     reading: Mapping[str, Any]  # the keys of `TableOptions`
 
     def count(self, doubts: Doubts, executor: Any = None, progress: bool | None = None) -> Counts:
-        """Large files are read once, in chunks. An executor shares out the files of a folder."""
+        """Large files are read once, in chunks. An executor shares out their parts."""
         file = as_table_file(self.data)
         streams = can_stream(self.reading.get("weights"), self.reading.get("bins"))
         files = table_files(file.path) if file and streams else []
-        if executor is not None and len(files) > 1:
-            stream, tally = self._stream(doubts, []), _Tally(self.groups)
-            with progress_bar("Counting", len(files), progress, "file") as bar:
-                for part, counts in run_tasks(executor, Source._count_file, files, self):
-                    recoding = stream.absorb(part)
-                    if counts:
-                        tally.add(_recoded(counts, recoding, stream.states(counts.states)))
+        parts = table_parts(file.path) if file and streams and executor is not None else []
+        if file and len(parts) > 1:
+            doubt_repeated_rows(file.path, doubts)
+            stream, tally = self._stream(doubts), _Tally(self.groups)
+            # A worker may run in another folder.
+            sent = replace(self, data=replace(file, path=Path(file.path).expanduser().absolute()))
+            with progress_bar("Counting", len(parts), progress, "part") as bar:
+                results = run_tasks(executor, Source._count_part, parts, sent)
+                for part, (seen, counts) in zip(parts, results, strict=True):
+                    if seen and stream.can_absorb(seen):
+                        recoding = stream.absorb(seen)
+                        if counts:
+                            tally.add(_recoded(counts, recoding, stream.states(counts.states)))
+                    else:
+                        self._add(tally, stream.chunks(part), False)
                     bar.update()
         elif sum(path.stat().st_size for path in files) > _MOST_BYTES_READ_WHOLE:
-            stream = self._stream(doubts, None)
-            tally = self._tally(stream, progress)
+            stream, tally = self._stream(doubts), _Tally(self.groups)
+            self._add(tally, stream, progress)
         else:
             columns = self.required, self.optional
             table = load_table(
@@ -61,23 +70,25 @@ class Source:
         counts = _recoded(tally.pieces[0], recoding, ending.states)
         return replace(counts, unusable=ending.unusable, notes=ending.notes)
 
-    def _stream(self, doubts: Doubts, parts: list[Path] | None) -> TableStream:
+    def _stream(self, doubts: Doubts) -> TableStream:
         columns = self.required, self.optional
-        return TableStream(
-            self.data, *columns, backend=self.backend, doubts=doubts, parts=parts, **self.reading
-        )
+        return TableStream(self.data, *columns, backend=self.backend, doubts=doubts, **self.reading)
 
-    def _tally(self, chunks: Iterable[Table], progress: bool | None) -> "_Tally":
-        tally = _Tally(self.groups)
+    def _add(self, tally: "_Tally", chunks: Iterable[Table], progress: bool | None) -> None:
         with progress_bar("Counting", None, progress, "row") as bar:
             for table in chunks:
                 tally.add(count_table(table, self.groups, self.backend))
                 bar.update(table.rows)
-        return tally
 
-    def _count_file(self, path: Path) -> tuple[TableStream, Counts | None]:
-        stream = self._stream(QuietDoubts(), [path])
-        tally = self._tally(stream, False)
+    def _count_part(self, part: Part) -> tuple[TableStream | None, Counts | None]:
+        """With no stream, the part is left to the caller, which knows its rows' numbers."""
+        if not part.is_under(self.data.path):
+            return None, None
+        stream, tally = self._stream(QuietDoubts()), _Tally(self.groups)
+        try:
+            self._add(tally, stream.chunks(part), False)
+        except DataError:
+            return None, None
         return stream, tally.merge(tally.pieces[-1].states) if tally.pieces else None
 
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -11,7 +13,7 @@ import pyarrow as pa
 
 from .._core.errors import DataError, Doubts, listing
 from .._core.files import existing_path, open_unpacked
-from .arrow_tables import feather_chunks, parquet_chunks
+from .arrow_tables import feather_chunks, parquet_chunks, row_group_count
 from .cells import Spelling, read_cells
 from .csv_files import csv_chunks
 from .excel_files import excel_chunks
@@ -22,6 +24,8 @@ _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".parq", ".pq", ".arrow", ".feath
 # Backups, unfinished writes and checksums, as in part.csv.bak.
 _LEFTOVER_SUFFIXES = {".bak", ".backup", ".old", ".orig", ".tmp", ".crc", ".md5", ".sha256"}
 _FORMAT_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, _TABLE_SUFFIXES))})(\.gz|\.bz2|\.xz)?$")
+_PART_BYTES = 2**22
+_MOST_PARTS_OF_A_FILE = 256  # each one reads the file's footer again
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password",
     b"$FL": "an SPSS file",
@@ -37,6 +41,35 @@ _UNSUPPORTED = {
     b'[{"': "JSON",
     b'{"': "JSON",
 }
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows that can be read on their own: a file, or a run of a Parquet file's row groups."""
+
+    name: Path  # from the table's own path, so "." when that is a file
+    file_bytes: int
+    row_groups: range | None = None
+
+    def is_under(self, root: Path) -> bool:
+        """Whether this machine has the file, as far as its size tells."""
+        path = root / self.name
+        return path.is_file() and path.stat().st_size == self.file_bytes
+
+
+def table_parts(path: Any) -> list[Part]:
+    """The parts of a file or a folder, in the order of their rows."""
+    root, parts = existing_path(path, DataError), []
+    for file in table_files(root):
+        name, size = file.relative_to(root), file.stat().st_size
+        groups = row_group_count(file) if size > _PART_BYTES else 0
+        count = min(groups, -(-size // _PART_BYTES), _MOST_PARTS_OF_A_FILE)
+        if count > 1:
+            ends = (groups * number // count for number in range(count + 1))
+            parts += [Part(name, size, range(*run)) for run in pairwise(ends)]
+        else:
+            parts.append(Part(name, size))
+    return parts
 
 
 def table_files(path: Any) -> list[Path]:
@@ -87,17 +120,17 @@ def file_chunks(
     reading: Reading,
     *,
     whole: bool = False,
-    parts: list[Path] | None = None,
+    part: Part | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Chunks with rows, all with the same columns. `parts` narrows a folder to some files."""
+    """Chunks with rows, all with the same columns. `part` narrows them to its own."""
     root = existing_path(file.path, DataError)
     first: tuple[Path, list[str]] | None = None
-    if parts is None:
+    if part is None:
         doubt_repeated_rows(root, reading.doubts)
-    strangers = []
-    for path in table_files(root) if parts is None else parts:
+    strangers, row_groups = [], part.row_groups if part else None
+    for path in [root / part.name] if part else table_files(root):
         try:
-            for chunk in _chunks(path, file, wanted, names, reading, whole):
+            for chunk in _chunks(path, file, wanted, names, reading, whole, row_groups):
                 rows = len(next(iter(chunk.values()), ()))
                 if not rows:
                     continue
@@ -112,7 +145,7 @@ def file_chunks(
         if path != root and reading.header and not match_columns(reading.header, wanted, Reading()):
             strangers.append(str(path.relative_to(root)))
     # When no file has the columns, the caller's error says so.
-    for name in strangers if first or parts else ():
+    for name in strangers if first or part else ():
         reading.doubts.add(f"The folder's file {name!r} has none of the columns, and was skipped.")
 
 
@@ -123,6 +156,7 @@ def _chunks(
     names: Any,
     reading: Reading,
     whole: bool,
+    row_groups: range | None,
 ) -> Iterator[dict[str, Any]]:
     start = b""
     if path.is_file():  # looking into a pipe would use up its first bytes
@@ -135,7 +169,7 @@ def _chunks(
                 "with pandas and pass the DataFrame."
             )
     if start.startswith(b"PAR1\x15"):
-        return parquet_chunks(path, wanted, reading, whole)
+        return parquet_chunks(path, wanted, reading, whole, row_groups)
     if start.startswith(b"ARROW1\0"):
         return feather_chunks(path, wanted, reading)
     read = excel_chunks if start.startswith(b"PK\x03\x04") else csv_chunks

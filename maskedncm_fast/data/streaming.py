@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from .._core.errors import DataError, Doubts, InputError
 from .binning import Bins
 from .cells import label_text, state_key
 from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_many, sort_states
-from .file_tables import file_chunks, table_files
+from .file_tables import Part, file_chunks, table_files
 from .frames import as_table_file, check_not_empty, frame_of, read_frame
 from .preparation import weights_column
 from .table import Table, TableEncoder, TableOptions
@@ -33,11 +32,11 @@ def iter_frames(
     *,
     names: Any = None,
     reading: Reading | None = None,
-    parts: list[Path] | None = None,
+    part: Part | None = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of a file, a folder or a table in memory, a few million cells at a time.
 
-    `parts` narrows a folder to some of its `table_files`. A column's type can differ between the
+    `part` narrows a file or a folder to one of its parts. A column's type can differ between the
     chunks of a text file. When the table has none of the `columns`, there is one empty frame.
     """
     reading = reading or Reading()
@@ -48,10 +47,10 @@ def iter_frames(
         yield from (frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step))
         return
     is_empty = True
-    for chunk in file_chunks(file, columns, names, reading, parts=parts):
+    for chunk in file_chunks(file, columns, names, reading, part=part):
         is_empty = False
         yield frame_of(chunk)
-    if is_empty and parts is None:  # other parts may have rows
+    if is_empty and part is None:  # other parts may have rows
         check_not_empty(columns, reading)
         yield pd.DataFrame()
 
@@ -83,23 +82,26 @@ class TableStream:
         *,
         backend: ChosenBackend,
         doubts: Doubts | None = None,
-        parts: list[Path] | None = None,
         **options: "Unpack[TableOptions]",
     ) -> None:
-        self._encoder = encoder = TableEncoder(required, optional, backend, doubts, **options)
+        self._encoder = TableEncoder(required, optional, backend, doubts, **options)
         if not can_stream(options.get("weights"), options.get("bins")):
             raise InputError(
                 "A streamed table needs its `weights` as a column's name, and its `bins` as edges."
             )
-        self._from_file = as_table_file(data) is not None
-        self._frames = iter_frames(
-            data, encoder.columns, names=encoder.names, reading=encoder.reading, parts=parts
-        )
+        self._data = data
         self._seen: dict[str, _SeenStates] = {}
 
     def __iter__(self) -> Iterator[Table]:
-        for frame in self._frames:
-            table = self._encoder.encode(frame, from_file=self._from_file, is_chunk=True)
+        return self.chunks(None)
+
+    def chunks(self, part: Part | None) -> Iterator[Table]:
+        """Those of the next part, or of the whole table."""
+        encoder, from_file = self._encoder, as_table_file(self._data) is not None
+        for frame in iter_frames(
+            self._data, encoder.columns, names=encoder.names, reading=encoder.reading, part=part
+        ):
+            table = encoder.encode(frame, from_file=from_file, is_chunk=True)
             if not table.rows:
                 continue
             codes = list(table.codes)
@@ -115,8 +117,13 @@ class TableStream:
         """The states seen so far, in the order of their codes."""
         return {name: self._seen[name].labels for name in names}
 
+    def can_absorb(self, other: "TableStream") -> bool:
+        """False when `other` found a new fault, whose row it counted from the start of its part."""
+        own = self._encoder
+        return not own.rows_read or other._encoder.unusable.keys() <= own.unusable.keys()
+
     def absorb(self, other: "TableStream") -> dict[str, np.ndarray]:
-        """Take in what a stream over other `parts` has seen. Returns its codes' numbers here."""
+        """Take in what a stream over the next part has seen. Returns its codes' numbers here."""
         self._encoder.absorb(other._encoder)
         return {
             name: self._seen.setdefault(name, _SeenStates()).absorb(name, seen)

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
+from maskedncm_fast.data import file_tables
 
 ROWS = pd.DataFrame({"x": [0, 0, 1, 1, 0], "y": [1, 0, 1, 1, 1]})
 
@@ -37,8 +39,47 @@ def test_a_part_with_other_names_is_not_skipped_silently(tmp_path, executor):
 
 
 @pytest.mark.parametrize("twin", ["a.csv.gz", "a.tsv", "_delta_log"])
-def test_rows_that_may_be_there_twice_get_a_warning(tmp_path, twin):
+def test_rows_that_may_be_there_twice_get_a_warning(tmp_path, twin, executor):
     ROWS.to_csv(tmp_path / "a.csv", index=False)
     (tmp_path / twin).mkdir() if twin == "_delta_log" else ROWS.to_csv(tmp_path / twin, index=False)
     with pytest.warns(mf.MaskedNCMWarning, match="counted t"):
-        bound(tmp_path)
+        bound(tmp_path, executor=executor)
+
+
+@pytest.fixture
+def row_groups(tmp_path, monkeypatch):
+    """A file of five parts, with a state and a gap that come only in late ones."""
+    monkeypatch.setattr(file_tables, "_PART_BYTES", 1)
+    monkeypatch.setattr("maskedncm_fast.data.count_source._MOST_BYTES_READ_WHOLE", 0)
+    frame = pd.DataFrame(np.random.default_rng(0).integers(1, 4, (450, 3)), columns=["x", "y", "n"])
+    frame["y"] = frame.y.map({1: "c", 2: "b", 3: "d"}).mask(frame.index > 420, "a")
+    frame["x"] = frame.x.mask(frame.index == 333)
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=100)
+    assert len(file_tables.table_parts(tmp_path / "t.parquet")) == 5
+    return frame, tmp_path / "t.parquet"
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+@pytest.mark.parametrize("missing", ["drop", "state"])
+@pytest.mark.parametrize("reachable", [True, False])
+def test_row_groups_are_shared_out_with_equal_results(row_groups, monkeypatch, missing, reachable):
+    (frame, path), asked = row_groups, []
+    monkeypatch.setattr(
+        file_tables.Part, "is_under", lambda part, root: asked.append(part.row_groups) or reachable
+    )
+
+    def answer(data, **options):
+        query, options = "P(y=b | do(x=1))", {"missing": missing, "weights": "n", **options}
+        return mf.bound(data, "x -- y", query, method="exact", **options).to_dict()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert answer(path, executor=pool) == answer(frame)
+    assert asked == [range(group, group + 1) for group in range(5)]
+
+
+def test_a_fault_in_a_late_row_group_names_its_row_in_the_file(row_groups, executor):
+    arguments = row_groups[1], "x -- y"
+    with pytest.raises(mf.InputError, match="row 334"):
+        mf.bound(*arguments, "P(y=b | do(x=1))", executor=executor)
+    (error,) = mf.bound_many(*arguments, ["P(y=b | do(x=1))"], executor=executor, errors="return")
+    assert "row 334" in str(error)
