@@ -136,8 +136,6 @@ class TableStream:
     def finish(self) -> Ending:
         encoder = self._encoder
         states, orders = {}, {}
-        if not encoder.rows_read:
-            raise DataError("No file has a row with these columns. Check the files' headers.")
         for name, seen in self._seen.items():
             if name in encoder.unusable:
                 continue

@@ -21,7 +21,7 @@ from .encoding import (
     missing_values,
     plain_states,
 )
-from .frames import as_table_file, read_frame
+from .frames import as_table_file, check_not_empty, read_frame
 from .matching import absent_column
 from .preparation import MissingCodes, frequencies, tally, weights_column
 from .table_file import Reading
@@ -100,7 +100,9 @@ class TableEncoder:
         self.names, self.weights, self.missing = names, weights, missing
         self.codes, self.bins = MissingCodes(na_values), Bins(bins)
         self.reading = Reading(
-            Doubts() if doubts is None else doubts, use_kernels=backend == "native"
+            Doubts() if doubts is None else doubts,
+            use_kernels=backend == "native",
+            na_words=self.codes.words,
         )
         self.weights_name = weights_column(weights)
         self.columns = None if required is None else [*required, *optional]
@@ -158,6 +160,7 @@ class TableEncoder:
         for name, count in other.codes.counts.items():
             self.codes.counts[name] = self.codes.counts.get(name, 0) + count
         self.unusable = other.unusable | self.unusable
+        self.reading.header = self.reading.header or other.reading.header
         self.bins.notes |= other.bins.notes
         for note in other.reading.notes:
             self.reading.note(note)
@@ -166,6 +169,9 @@ class TableEncoder:
 
     def finish(self, states: Mapping[str, pd.Index]) -> None:
         """The checks that need every row to have been seen."""
+        if not self.rows_read and self.columns:
+            check_not_empty(self.columns, self.reading)
+            raise absent_column(self.columns[0], self.columns, self.reading)
         if not self.sample_size:
             cause = (
                 f"values are missing ({tally(self._gaps)})" if self._gaps else "each weight is 0"

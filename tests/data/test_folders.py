@@ -27,7 +27,7 @@ def test_empty_parts_and_leftovers_add_no_rows(tmp_path, executor):
     ROWS[:0].to_parquet(tmp_path / "2.parquet")
     assert bound(tmp_path, executor=executor).to_dict() == bound(ROWS).to_dict()
     (tmp_path / "0.csv").unlink()
-    with pytest.raises(mf.InputError, match=r"a row|one row"):
+    with pytest.raises(mf.InputError, match="The table is empty"):
         bound(tmp_path, executor=executor)
 
 

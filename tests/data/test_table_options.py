@@ -152,3 +152,14 @@ def test_a_stream_adds_up_to_the_whole_table(tmp_path, monkeypatch, kind, missin
         assert ending.states[name].tolist() == whole.states[name].tolist()
         streamed = np.concatenate([chunk.codes[chunk.names.index(name)] for chunk in chunks])
         np.testing.assert_array_equal(ending.orders[name][codes], streamed)
+
+
+def test_a_word_for_missing_leaves_the_files_decimal_mark_in_force(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b\n1.250;1,5\nk.A.;2\n1.000;10,5\n1;3\n7;k.A.\n")
+    table = load(mf.TableFile(tmp_path / "t.csv", decimal=","), na_values="k.A.", missing="drop")
+    assert (column(table, "a"), column(table, "b")) == ([1250, 1000, 1], [1.5, 10.5, 3])
+
+
+def test_a_table_with_none_of_the_optional_columns_says_so():
+    with pytest.raises(DataError, match="no column 'x'"):
+        load(GAPS, [], ["x", "y"])
