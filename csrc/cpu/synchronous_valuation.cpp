@@ -325,6 +325,7 @@ struct Split {
   Split(const Problem<T>& problem, int64_t begin, int64_t end, int64_t scratch)
       : begin(begin), jobs(end - begin) {
     constexpr double products_each = 1 << 20, products_a_piece = 1 << 25, budget = 1 << 26;
+    constexpr double per_scratch = 5e3;  // products that pay for clearing and adding one more sum
     const Schedule& schedule = problem.schedule;
     const double steps =
         schedule.steps.size / 4.0 / std::max<int64_t>(schedule.step_offsets.size - 1, 1);
@@ -332,7 +333,8 @@ struct Split {
         steps * std::min(kTile, problem.samples) * problem.layers * problem.units * problem.units;
     const double most = std::min(a_job * jobs / products_each, 2 + budget / (scratch + 1));
     lanes = workers = std::min(workers_for(jobs, 1), int(std::clamp(most, 1.0, 1e6)));
-    if (workers == 1 || 2 * workers > most || a_job * jobs < 1e3 * workers * scratch) return;
+    if (workers == 1 || 2 * workers > most || a_job * jobs < per_scratch * workers * scratch)
+      return;
     lanes = int(std::min<int64_t>(2 * workers, jobs));
     pieces = int64_t(std::clamp(a_job / products_a_piece, 1.0, 16.0));
   }

@@ -84,7 +84,7 @@ def _encode_small_numbers(
     if dtype.itemsize == 1:
         codes = values.view(np.uint8)
         count = int(_native.call("states_of_codes", codes))
-        if count > 0 and (dtype != bool or count <= 2):
+        if count > 0 and (dtype.kind != "b" or count <= 2):
             return _counting_numbers(count, dtype).view(), codes
     found = np.empty(256, np.int64)
     numbers = values.view(np.uint8) if values.dtype == bool else values

@@ -1,6 +1,6 @@
 """Discrete data sets, with the true bounds of a query."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,10 +21,12 @@ from ..inference.query import Query
 from ..inference.sampling import ancestral_order
 from .regional import regional_tables
 from .result import Truth
+from .weighting import weighted_values, weighted_variables
 
 _MOST_DRAWS = 1000
 _MOST_PARENT_SETS = 4096
 _LEAST_SUPPORT = 0.02
+_LEAST_GAP = 1e-9  # a narrower one is rounding, which must not decide between draws
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,16 @@ class Scenario:
         values = [estimate(coded, m.dag, model.mechanisms, seed).value for m in self.members()]
         return min(values), max(values)
 
+    def gap(self, coded: CodedQuery, model: CausalModel, seed: int) -> float:
+        """The width of `true_range`, from a single elimination where that is enough."""
+        members, implied, values = self.members(), model.mechanisms, None
+        assert isinstance(implied, _Implied)
+        names = weighted_variables(coded, members, implied.sizes)
+        if names and (joint := implied.distribution(names)) is not None:
+            values = weighted_values(coded, members, names, joint)
+        gap = float(np.ptp(self.true_range(coded, model, seed) if values is None else values))
+        return gap if gap >= _LEAST_GAP else 0.0
+
 
 def regional_model(
     scenario: Scenario,
@@ -101,15 +113,15 @@ def regional_model(
     with progress_bar("Drawing models", None, progress, "model") as bar:
         for attempt in range(1, _MOST_DRAWS + 1):
             model = draw()
-            lower, upper = scenario.true_range(coded, model, seed)
-            merit = _is_supported(coded, model), upper - lower
+            gap = scenario.gap(coded, model, seed)
+            merit = _is_supported(coded, model), gap
             if merit >= (True, min_gap):
                 return model
             if merit > best_merit:
                 best, best_merit = model, merit
-            widest = max(widest, upper - lower)
+            widest = max(widest, gap)
             # Some queries are identified in the class, and no draw will ever give them a gap.
-            if best_merit[0] and widest < 1e-9 and attempt >= 5:
+            if best_merit[0] and widest == 0 and attempt >= 5:
                 break
             bar.update()
     is_supported, gap = best_merit
@@ -167,12 +179,16 @@ class _Implied(TableMechanisms):
 
     def joint(self, family: Family) -> np.ndarray:
         """The probability of each cell of `table`."""
-        keep = {name: self.sizes[name] for name in (*family[1], family[0])}
-        ancestors = [(name, self.dag[name]) for name in ancestral_order(self.dag, keep)]
-        factors = [((*own[1], own[0]), self.tables[own]) for own in ancestors]
-        if (joint := marginal(factors, self.sizes, keep, self.backend)) is None:
+        if (joint := self.distribution((*family[1], family[0]))) is None:
             raise InputError(
                 f"The true distribution of {family[0]!r} is too costly to compute exactly. "
                 "Leave `query` out, or use a sparser graph."
             )
         return joint.reshape(-1, self.sizes[family[0]])
+
+    def distribution(self, names: Sequence[str]) -> np.ndarray | None:
+        """With an axis for each name, or None when it is too costly."""
+        keep = {name: self.sizes[name] for name in names}
+        ancestors = [(name, self.dag[name]) for name in ancestral_order(self.dag, keep)]
+        factors = [((*own[1], own[0]), self.tables[own]) for own in ancestors]
+        return marginal(factors, self.sizes, keep, self.backend)

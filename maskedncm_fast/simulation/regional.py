@@ -30,12 +30,10 @@ def regional_tables(
                 "is too large a table to simulate. Use fewer parents or fewer states."
             )
         lengths = lengths[lengths > 0]
-        outputs = (rng.random((rows, len(lengths))) * states).astype(np.int64)
-        cells = outputs + np.arange(0, rows * states, states)[:, None]
-        weights = np.broadcast_to(lengths, cells.shape).ravel()
-        tables[child, parents] = np.bincount(cells.ravel(), weights, rows * states).reshape(
-            rows, -1
-        )
+        cells = (rng.random((rows, len(lengths))) * states).astype(np.int64)
+        cells += np.arange(0, rows * states, states)[:, None]
+        shares = np.bincount(cells.ravel(), lengths[None].repeat(rows, 0).ravel(), rows * states)
+        tables[child, parents] = shares.reshape(rows, -1)
     return tables
 
 
@@ -45,8 +43,8 @@ def _visible_lengths(variables: int, rng: np.random.Generator) -> np.ndarray:
     ends[:, 0] = 0, 1
     cuts = np.sort(ends.reshape(variables, -1), axis=1)
     middles = ((cuts[:, 1:] + cuts[:, :-1]) / 2)[:, :, None]
-    covers = (ends[:, None, :, 0] <= middles) & (middles <= ends[:, None, :, 1])
-    last = _REGIONS - covers[:, :, ::-1].argmax(axis=2)
+    starts, stops = ends[:, None, ::-1].transpose(3, 0, 1, 2).copy()  # the last region first
+    last = _REGIONS - ((starts <= middles) & (middles <= stops)).argmax(axis=2)
     slots = last + np.arange(variables)[:, None] * (1 + _REGIONS)
     return np.bincount(slots.ravel(), np.diff(cuts).ravel(), ends[..., 0].size).reshape(
         variables, -1

@@ -60,7 +60,7 @@ def recorded_calls():
     table, calls = cpu._kernels[cpu.instruction_set()], {}
 
     def copies(arguments):
-        return [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+        return [np.array(a) if isinstance(a, np.ndarray | list) else a for a in arguments]
 
     def recording(name, kernel):
         def call(threads, arguments):
@@ -86,7 +86,13 @@ def encoded(name, arguments):
     parts = [struct.pack("<q", len(name)), name.encode(), struct.pack("<q", len(arguments))]
     for value in arguments:
         if isinstance(value, np.ndarray):
-            header = ord(value.dtype.kind), value.itemsize, value.size, 0, value.nbytes
+            header = (
+                ord(value.dtype.kind),
+                value.itemsize,
+                value.size,
+                (*value.shape, 1)[0],
+                value.nbytes,
+            )
             parts += [struct.pack("<qqqdq", *header), value.tobytes()]
         else:
             whole = 0 if value is None or isinstance(value, float) else int(value)

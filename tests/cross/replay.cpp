@@ -1,8 +1,8 @@
 // Runs recorded kernel calls with no Python, so that a build for another processor can be emulated.
 //
 // Each call on standard input is a name, an argument count, and for each argument its NumPy kind (0
-// for a number or None), its item size and its value or bytes. Every array is written back after
-// it.
+// for a number or None), its item size, its value or size and length, and its bytes. A list of
+// arrays comes as one of two dimensions. Every array is written back after the call.
 #include <cstdio>
 #include <string>
 
@@ -50,6 +50,17 @@ int main() {
       }
     }
     if (!chosen) return 1;
+    std::vector<std::vector<const char*>> starts(arguments.size());
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (chosen->parameters[i].role != Parameter::kLines) continue;
+      Argument& own = arguments[i];
+      own.lines = int64_t(own.real);
+      own.integer /= own.lines;
+      for (int64_t line = 0; line < own.lines; ++line) {
+        starts[i].push_back(arrays[i].data() + line * own.integer * types[i].bytes);
+      }
+      own.data = starts[i].data();
+    }
     const KernelScope scope(2);
     chosen->run(arguments.data());
     for (const std::string& array : arrays) std::fwrite(array.data(), 1, array.size(), stdout);

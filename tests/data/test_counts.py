@@ -55,7 +55,7 @@ def test_rows_are_grouped_as_numpy_does_even_past_64_bits(seed, columns, size):
     np.testing.assert_array_equal(codes[:, examples], distinct)
 
 
-@pytest.mark.parametrize("states", [2, 40])  # a dense table, and one far larger than the data
+@pytest.mark.parametrize("states", [2, 12, 40])  # a small table, a dense one, and a sparse one
 def test_any_subset_of_a_bag_has_pandas_counts(states):
     frame = pd.DataFrame(
         np.random.default_rng(0).integers(0, states, (500, 4)), columns=list("abcd")
@@ -83,3 +83,31 @@ def test_native_encoding_equals_pandas(isa, dtype):
         expected, states = pd.factorize(frame[name], sort=True)
         np.testing.assert_array_equal(codes, expected)
         pd.testing.assert_index_equal(table.states[name], states)
+
+
+@pytest.mark.parametrize(
+    ("labels", "dtype", "is_borrowed"),
+    [
+        ([0, 1, 2], "i1", True),
+        ([0, 1], "?", True),
+        ([0], "u1", True),
+        ([1], "?", False),
+        ([0, 2], "i1", False),
+        ([0, 1, -1], "i1", False),
+        (range(-128, 128), "i1", False),
+        (range(200), "u1", False),
+    ],
+)
+@pytest.mark.parametrize("rows", [999, 300_001])
+def test_codes_are_read_in_place_only_when_they_are_codes(isa, labels, dtype, is_borrowed, rows):
+    column = np.full(rows, labels[0], dtype)
+    column[-len(labels) :] = labels
+    frame = pd.DataFrame({"a": column, "wide": np.arange(rows) % 300}, copy=False)
+    with two_threads():
+        table = load_table(frame, backend="native")
+        (bag,) = count_table(table, [["a", "wide"]], "native").bags
+    expected, states = pd.factorize(column, sort=True)
+    assert np.shares_memory(table.codes[0], column) == is_borrowed
+    np.testing.assert_array_equal(table.codes[0], expected)
+    pd.testing.assert_index_equal(table.states["a"], pd.Index(states))
+    np.testing.assert_array_equal(bag.counts, frame.groupby(["a", "wide"]).size())

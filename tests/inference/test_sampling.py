@@ -17,7 +17,7 @@ def tables_of(sizes):
     return tables
 
 
-@pytest.mark.parametrize("sizes", [(3, 2, 4, 2), (9, 30, 300, 3)])
+@pytest.mark.parametrize("sizes", [(3, 2, 4, 2), (2, 5, 3, 8), (4, 6, 5, 9), (9, 30, 300, 3)])
 @pytest.mark.parametrize("rows", [0, 1, 40_001])
 def test_both_backends_draw_the_same_rows(isa, sizes, rows):
     tables, order = tables_of(dict(zip("abcd", sizes, strict=True))), ancestral_order(DAG, "d")

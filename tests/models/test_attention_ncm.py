@@ -99,6 +99,20 @@ def test_training_on_both_backends_follows_torchs_adamw(isa):
     np.testing.assert_allclose(curves, [expected, expected], rtol=1e-4)
 
 
+@pytest.mark.parametrize("threads", [2, 7])  # more than the cores, so that some must fill in
+def test_threads_repeat_their_bits_and_agree_with_one(monkeypatch, threads):
+    rows, rng = as_rows(random_values(60)), np.random.default_rng(0)
+    batch = np.arange(300), np.full(300, 1 / 300, np.float32)
+    steps = rng.random((20, 5, 1, 2), np.float32), (0.9, 0.95, 1e-6, 0), np.full(20, 1e-3)
+
+    def losses(count):
+        monkeypatch.setattr("maskedncm_fast._native.cpu.thread_count", lambda: count)
+        return Trainer(shaken(), "native", "cpu").run(*rows, *batch, *steps)
+
+    np.testing.assert_array_equal(losses(threads), losses(threads))
+    np.testing.assert_allclose(losses(threads), losses(1), rtol=1e-4)
+
+
 @pytest.mark.parametrize("shape", SHAPES[:2])
 def test_the_module_equals_the_dense_model_under_a_soft_mask(shape):
     network, values = shaken(**shape).double(), random_values(6)

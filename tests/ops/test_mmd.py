@@ -64,6 +64,17 @@ def test_samples_far_from_the_origin_keep_their_digits():
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("reach", [0.1, 2.8, 2.9, 1e3])  # products serve up to sqrt(8) bandwidths
+def test_clusters_keep_their_digits_however_far_apart(isa, reach):
+    x, y = (t / 1000 for t in samples(80, 90, 20))
+    x[::2, 0] += reach
+    x[1::2, 0] -= reach
+    y[:, 0] += reach
+    got = with_gradients(native, x, y, torch.float32, bandwidth=1)[0]
+    want = with_gradients(reference.mmd, x, y, torch.float64, bandwidth=1)[0]
+    torch.testing.assert_close(got, want, rtol=0, atol=5e-7)
+
+
 def test_one_gradient_broadcasting_and_nan():
     x, y = samples(20, 30, 2, (4,))
     y.requires_grad_()

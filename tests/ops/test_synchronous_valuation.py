@@ -105,6 +105,16 @@ def test_threads_and_short_calls_change_nothing(monkeypatch):
     torch.testing.assert_close(got, want, rtol=1e-11, atol=1e-12)
 
 
+def test_long_jobs_done_in_turns_are_right_and_repeatable(monkeypatch):
+    case = {"samples": 384, "hidden": [128, 128], "depth": 24}
+    monkeypatch.setattr("maskedncm_fast._native.cpu.thread_count", lambda: 1)
+    want = everything(native, torch.float64, **case)
+    monkeypatch.setattr("maskedncm_fast._native.cpu.thread_count", lambda: 2)
+    first, second = (everything(native, torch.float64, **case) for _ in range(2))
+    torch.testing.assert_close(first, want, rtol=1e-10, atol=1e-11)
+    assert all(map(torch.equal, first, second))
+
+
 @given(seed=st.integers(0, 10**6), n=st.integers(1, 7), depth=st.integers(0, 9))
 def test_any_mask_follows_the_definition(seed, n, depth):
     draws = Draws(seed)

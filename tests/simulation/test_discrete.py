@@ -3,7 +3,12 @@ import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
+from maskedncm_fast.inference.coded_query import code_query
+from maskedncm_fast.inference.evaluation import estimate
+from maskedncm_fast.inference.query_text import as_query
 from maskedncm_fast.simulation import regional
+from maskedncm_fast.simulation.discrete import Scenario
+from maskedncm_fast.simulation.weighting import weighted_values, weighted_variables
 
 
 @pytest.mark.parametrize("name", ["chain", "clique", "square", "kite", "barley"])
@@ -66,3 +71,40 @@ def test_an_unknown_name_suggests_the_nearest():
 def test_a_table_too_large_to_hold_is_refused():
     with pytest.raises(mf.InputError, match="too large a table"):
         mf.simulate("clique", rows=10, states=1000)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "P(y=1 | do(x=0))",
+        "P(y=1, w=0 | do(x=0, z=1))",
+        "E[y | do(x=2)] - E[y | do(x=0)]",
+        "P(y=1 | do(x=1), c=0)",
+    ],
+)
+def test_weighting_gives_each_members_value_by_elimination(query):
+    edges = [("x", "z"), ("z", "w"), ("x", "w"), ("w", "v")]
+    graph = mf.Graph(list("xyzwvc"), [("v", "y"), ("c", "y"), ("x", "y")], undirected=edges)
+    scenario, sizes = Scenario.of(graph, as_query(query)), dict.fromkeys(graph.nodes, 3)
+    states = dict.fromkeys(graph.nodes, pd.Index(range(3)))
+    coded, members = code_query(scenario.query, states), scenario.members()
+    names, rng = weighted_variables(coded, members, sizes), np.random.default_rng(0)
+    tables = {f: rng.dirichlet([1] * 3, 3 ** len(f[1])) for f in scenario.dag.items()}
+    implied = scenario.model(tables, states, "reference").mechanisms
+    expected = [estimate(coded, member.dag, implied, 0).value for member in members]
+    joint = implied.distribution(names)
+    assert np.ptp(expected) > 1e-6
+    np.testing.assert_allclose(weighted_values(coded, members, names, joint), expected, atol=1e-13)
+    treated = {"w": 0, "x": coded[0].do["x"]}
+    joint[tuple(treated.get(name, slice(None)) for name in names)] = 0
+    assert weighted_values(coded, members, names, joint / joint.sum()) is None
+
+
+def test_rounding_does_not_choose_the_model_of_an_identified_query():
+    graph = mf.Graph(list("abcxy"), [("c", "y"), ("a", "y")], undirected=[("x", "b"), ("b", "c")])
+    with pytest.warns(UserWarning, match="gap is 0.000"):
+        native, reference = (
+            mf.simulate(graph, query="P(a=1 | do(x=0))", rows=50, backend=backend).data
+            for backend in ("native", "reference")
+        )
+    pd.testing.assert_frame_equal(native, reference)
