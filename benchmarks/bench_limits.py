@@ -100,14 +100,18 @@ def bench_sampling_against_numpy(barley, compare):
     }
 
     def in_numpy():
-        columns = {}
-        for name in order:
-            row = np.zeros(10**6, np.uint8)
-            for parent in model.parents[name]:
-                row += row
-                row += columns[parent]
-            columns[name] = (rng.random(10**6, np.float32) < ones[name].take(row)).view(np.uint8)
-        return columns
+        # In blocks of rows, so that every temporary stays in cache and needs no new pages.
+        codes, block = np.empty((len(order), 10**6), np.uint8), 25_000
+        for first in range(0, 10**6, block):
+            columns = dict(zip(order, codes[:, first : first + block], strict=True))
+            for name in order:
+                row = np.zeros(block, np.uint8)
+                for parent in model.parents[name]:
+                    row += row
+                    row += columns[parent]
+                chances = ones[name].take(row, mode="clip")
+                np.less(rng.random(block, np.float32), chances, out=columns[name].view(bool))
+        return dict(zip(order, codes, strict=True))
 
     ours = model.sample(10**6)
     assert all(

@@ -1,10 +1,13 @@
-// One variable's states, drawn given its parents'. Defined by reference.draw_states.
+// Variables' states, each drawn given its parents'. Defined by reference.draw_states.
 //
-// codes       [variables, rows]. The line `child` is written.
-// cumulative  [table rows, states]: each table row's cumulative probabilities.
-// A row's table row is `chosen[row]` or, when that is empty, its parents' codes times `strides`.
+// codes       [variables, rows]. The lines of `children` are written, in that order.
+// parents     Each child's, in CSR form. A row's table row is their codes times `strides`.
+// chosen      [rows] of table rows to use instead, for a single child, or empty.
+// cumulative  Each child's [table rows, states] of cumulative probabilities, in CSR form.
+// Work split  A thread takes a run of rows through every child, so that parents are in its cache.
 // Repeatable  Row r uses the uniform at counter r of (seed, stream), however the work is split.
 #include <cmath>
+#include <vector>
 
 #include "cpu/cell_index.h"
 #include "cpu/random.h"
@@ -16,45 +19,90 @@ namespace {
 using Words = Vec<std::uint32_t>;
 using Levels = Vec<std::int32_t>;
 constexpr int kWidth = kLanes<std::int32_t>, kMostSmallStates = 8;
+constexpr int64_t kRun = 16 * kIndexTile;
 
-// A table that fits in `vectors` vectors for each state, and is read by shuffling them. It draws
-// codes of one byte, four rows to a lane, so that nothing is ever widened or narrowed.
+// Only the low bits of an index count.
 template <int vectors>
-class SmallTable {
+MASKEDNCM_INLINE Levels look_up(const std::int32_t* table, Words index) {
+#if defined(__GNUC__) && !defined(__clang__)
+  if constexpr (vectors == 1) return __builtin_shuffle(load(table), index);
+  return __builtin_shuffle(load(table), load(table + kWidth), index);
+#else
+  Levels found{};
+  for (int lane = 0; lane < kWidth; ++lane) found[lane] = table[index[lane] % (vectors * kWidth)];
+  return found;
+#endif
+}
+
+template <class Code>
+class Mechanism {
  public:
-  SmallTable(In<float> cumulative, int64_t states) : states_(states) {
+  Mechanism(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> parents, In<int64_t> strides,
+            In<int64_t> chosen, In<float> cumulative, int64_t states, RandomStream random)
+      : codes_(codes.data),
+        rows_(rows),
+        child_(child),
+        states_(states),
+        parents_(parents),
+        strides_(strides),
+        chosen_(chosen),
+        cumulative_(cumulative),
+        random_(random) {
+    require(states > 0 && states - 1 <= std::numeric_limits<Code>::max() && !cumulative.empty() &&
+                cumulative.size % states == 0 && cumulative.size <= INT32_MAX,
+            "a table has the wrong shape");
+    table_rows_ = cumulative.size / states;
+    require_indices(chosen, table_rows_, "a chosen row is not in the table");
+    is_small_ = chosen.empty() && states <= kMostSmallStates && table_rows_ <= 2 * kWidth;
     // A uniform is a level times 2^-24, so comparing levels gives the same answers.
-    for (int64_t cell = 0; cell < cumulative.size; ++cell) {
+    for (int64_t cell = 0; is_small_ && cell < cumulative.size; ++cell) {
       const float share = min(max(cumulative[cell], 0.0f), 1.0f);
       last_below_[cell % states][cell / states] = std::int32_t(std::ceil(share * 0x1p24f)) - 1;
     }
   }
 
-  // `line` gives a variable's codes from the row `first` on.
-  template <class Line>
-  void draw_tile(const RandomStream random, int64_t first, const Line& line, In<int64_t> parents,
-                 In<int64_t> strides, std::uint8_t* __restrict out) const {
+  void draw(int64_t begin, int64_t end) const {
+    if constexpr (sizeof(Code) == 1) {
+      for (; is_small_ && end - begin >= kIndexTile; begin += kIndexTile) {
+        table_rows_ <= kWidth ? draw_by_shuffling<1>(begin) : draw_by_shuffling<2>(begin);
+      }
+    }
+    for (; begin < end; begin += kIndexTile)
+      draw_one_by_one(begin, std::min(kIndexTile, end - begin));
+  }
+
+ private:
+  Code* line(int64_t variable, int64_t first) const { return codes_ + variable * rows_ + first; }
+
+  // For a table that fits in `vectors` vectors for each state. A lane holds four rows' bytes, so
+  // that nothing is ever widened or narrowed.
+  template <int vectors>
+  void draw_by_shuffling(int64_t first) const {
     constexpr int count = kIndexTile / kVectorBytes;
     Words table_rows[count];
     MASKEDNCM_UNROLL
     for (Words& rows : table_rows) rows = Words{};
-    for (int64_t i = 0; i < parents.size; ++i) {
-      const std::uint8_t* codes = line(parents[i]);
-      const std::uint32_t stride = std::uint32_t(strides[i]);
+    for (int64_t i = 0; i < parents_.size; ++i) {
+      const std::uint8_t* codes = line(parents_[i], first);
+      const std::uint32_t stride = std::uint32_t(strides_[i]);
       _Pragma("GCC unroll 4") for (int at = 0; at < count; ++at) {
         table_rows[at] += Words(load(codes + at * kVectorBytes)) * stride;
       }
     }
+    // In registers, where a store to `out` cannot change them.
+    const RandomStream random = random_;
+    const int64_t states = states_;
+    std::uint8_t* out = line(child_, first);
     const Words lanes = RandomStream::counting(0) * 4 + std::uint32_t(first);
     Interleaved counters = Interleaved{}.each([&](auto, unsigned byte) { return lanes + byte; });
     for (const Words& rows : table_rows) {
       const Interleaved levels = random.bits(counters) >> 8;
       counters = counters + kVectorBytes;
       Words drawn{};
-      for (int64_t state = 0; state + 1 < states_; ++state) {
+      for (int64_t state = 0; state + 1 < states; ++state) {
         MASKEDNCM_UNROLL
         for (int byte = 0; byte < 4; ++byte) {
-          const Levels limits = look_up(last_below_[state], rows >> 8 * byte);
+          const Levels limits = look_up<vectors>(last_below_[state], rows >> 8 * byte);
           drawn += Words(Levels(levels.words[byte]) > limits) & (1u << 8 * byte);
         }
       }
@@ -63,97 +111,81 @@ class SmallTable {
     }
   }
 
- private:
-  // Only the low bits of an index count.
-  static MASKEDNCM_INLINE Levels look_up(const std::int32_t* table, Words index) {
-#if defined(__GNUC__) && !defined(__clang__)
-    if constexpr (vectors == 1) return __builtin_shuffle(load(table), index);
-    return __builtin_shuffle(load(table), load(table + kWidth), index);
-#else
-    Levels found{};
-    for (int lane = 0; lane < kWidth; ++lane) found[lane] = table[index[lane] % (vectors * kWidth)];
-    return found;
-#endif
+  void draw_one_by_one(int64_t first, int64_t count) const {
+    alignas(64) std::uint32_t table_row[kIndexTile];
+    alignas(64) float uniforms[kIndexTile];
+    if (chosen_.empty()) {
+      cell_indices([&](int64_t parent) { return line(parent, first); }, parents_.data,
+                   strides_.data, parents_.size, count, table_rows_, table_row);
+    } else {
+      std::copy_n(&chosen_[first], count, table_row);
+    }
+    random_.fill_uniforms(std::uint32_t(first), kIndexTile, uniforms);
+    Code* __restrict out = line(child_, first);
+    const float* cumulative = cumulative_.data;
+    for (int64_t row = 0, states = states_; row < count; ++row) {
+      const float* own = cumulative + table_row[row] * states;
+      std::uint32_t passed = 0;
+      for (int64_t s = 0; s + 1 < states; ++s) passed += uniforms[row] >= own[s];
+      out[row] = Code(passed);
+    }
   }
 
-  int64_t states_;
-  alignas(64) std::int32_t last_below_[kMostSmallStates][2 * kWidth] = {};
+  Code* codes_;
+  int64_t rows_, child_, states_, table_rows_;
+  In<int64_t> parents_, strides_, chosen_;
+  In<float> cumulative_;
+  RandomStream random_;
+  bool is_small_;
+  std::int32_t last_below_[kMostSmallStates][2 * kWidth] = {};
 };
 
 template <class Code>
-void draw_from_any_table(const RandomStream& random, In<float> cumulative, int64_t states,
-                         const std::uint32_t* table_row, int64_t first, int64_t count,
-                         Code* __restrict out) {
-  alignas(64) float uniforms[kIndexTile];
-  random.fill_uniforms(std::uint32_t(first), kIndexTile, uniforms);
-  for (int64_t row = 0; row < count; ++row) {
-    const float* own = &cumulative[table_row[row] * states];
-    std::uint32_t passed = 0;
-    for (int64_t s = 0; s + 1 < states; ++s) passed += uniforms[row] >= own[s];
-    out[row] = Code(passed);
+void draw_states(Out<Code> codes, int64_t rows, In<int64_t> children, In<int64_t> states,
+                 In<int64_t> streams, In<int64_t> parent_offsets, In<int64_t> parents,
+                 In<int64_t> strides, In<int64_t> chosen, In<int64_t> table_offsets,
+                 In<float> cumulative, int64_t seed) {
+  const int64_t count = children.size;
+  require(rows > 0 && rows <= UINT32_MAX && codes.size % rows == 0 && states.size == count &&
+              streams.size == count && parent_offsets.size == count + 1 &&
+              table_offsets.size == count + 1 && parents.size == strides.size &&
+              (chosen.empty() || (chosen.size == rows && count == 1)),
+          "the shapes disagree");
+  require_indices(children, codes.size / rows, "a child is no variable");
+  require_indices(parents, codes.size / rows, "a parent is no variable");
+  require_offsets(parent_offsets, parents.size, "the parents' offsets are invalid");
+  require_offsets(table_offsets, cumulative.size, "the tables' offsets are invalid");
+
+  std::vector<Mechanism<Code>> mechanisms;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto own = [i](auto all, In<int64_t> offsets) {
+      return decltype(all){all.data + offsets[i], offsets[i + 1] - offsets[i]};
+    };
+    mechanisms.emplace_back(codes, rows, children[i], own(parents, parent_offsets),
+                            own(strides, parent_offsets), chosen, own(cumulative, table_offsets),
+                            states[i], RandomStream(seed, streams[i]));
   }
+  Dealer dealer((rows + kRun - 1) / kRun);
+  for_each_worker(workers_for(rows, kRun), [&](int) {
+    dealer.take_each([&](int64_t run) {
+      for (const auto& own : mechanisms) own.draw(run * kRun, std::min(rows, (run + 1) * kRun));
+    });
+  });
 }
 
-template <class Code>
-void draw_states(Out<Code> codes, int64_t rows, int64_t child, In<int64_t> parents,
-                 In<int64_t> strides, In<int64_t> chosen, In<float> cumulative, int64_t states,
-                 int64_t seed, int64_t stream) {
-  require(rows > 0 && rows <= UINT32_MAX && codes.size % rows == 0 &&
-              parents.size == strides.size && (chosen.empty() || chosen.size == rows),
-          "the shapes disagree");
-  require(states > 0 && states - 1 <= std::numeric_limits<Code>::max() && !cumulative.empty() &&
-              cumulative.size % states == 0 && cumulative.size <= INT32_MAX,
-          "the table has the wrong shape");
-  const int64_t table_rows = cumulative.size / states;
-  require(child >= 0 && child < codes.size / rows, "the child is no variable");
-  require_indices(parents, codes.size / rows, "a parent is no variable");
-  require_indices(chosen, table_rows, "a chosen row is not in the table");
-
-  const RandomStream random(seed, stream);
-  const auto line_from = [&](int64_t first) {
-    return [&codes, rows, first](int64_t variable) { return &codes[variable * rows + first]; };
-  };
-  const auto for_each_tile = [&](int64_t tiles, const auto& draw) {
-    constexpr int64_t run = 16;  // tiles in a row, for the prefetcher
-    Dealer dealer((tiles + run - 1) / run);
-    for_each_worker(workers_for(tiles, run), [&](int) {
-      dealer.take_each([&](int64_t i) {
-        for (int64_t tile = i * run; tile < std::min(tiles, (i + 1) * run); ++tile) draw(tile);
-      });
-    });
-  };
-
-  int64_t done = 0;
-  if constexpr (sizeof(Code) == 1) {
-    const auto draw_whole_tiles = [&](const auto& table) {
-      for_each_tile(rows / kIndexTile, [&](int64_t tile) {
-        const auto line = line_from(tile * kIndexTile);
-        table.draw_tile(random, tile * kIndexTile, line, parents, strides, line(child));
-      });
-      done = rows / kIndexTile * kIndexTile;
-    };
-    if (chosen.empty() && states <= kMostSmallStates && table_rows <= 2 * kWidth) {
-      table_rows <= kWidth ? draw_whole_tiles(SmallTable<1>(cumulative, states))
-                           : draw_whole_tiles(SmallTable<2>(cumulative, states));
-    }
-  }
-  for_each_tile((rows - done + kIndexTile - 1) / kIndexTile, [&](int64_t tile) {
-    const int64_t first = done + tile * kIndexTile, count = std::min(kIndexTile, rows - first);
-    alignas(64) std::uint32_t table_row[kIndexTile];
-    if (chosen.empty()) {
-      cell_indices(line_from(first), parents.data, strides.data, parents.size, count, table_rows,
-                   table_row);
-    } else {
-      std::copy_n(&chosen[first], count, table_row);
-    }
-    draw_from_any_table(random, cumulative, states, table_row, first, count,
-                        line_from(first)(child));
+// Makes the system supply a new array's memory, a part on each thread. Threads that draw
+// neighbouring rows would otherwise all wait for the same page to be cleared.
+void claim_pages(Out<std::uint8_t> bytes) {
+  constexpr int64_t page = 4096;
+  parallel_for(bytes.size / page, 512, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) bytes[i * page] = 0;
   });
 }
 
 }  // namespace
 
-MASKEDNCM_EXPORT(kernel<draw_states<std::uint8_t>>("draw_states"),
+MASKEDNCM_EXPORT(kernel<claim_pages>("claim_pages"),
+                 kernel<draw_states<std::uint8_t>>("draw_states"),
                  kernel<draw_states<std::uint16_t>>("draw_states"))
 
 }  // namespace maskedncm::MASKEDNCM_ISA

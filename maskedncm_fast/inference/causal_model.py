@@ -81,8 +81,11 @@ class CausalModel(Saveable):
         )
         columns: dict[str, Any] = {}
         for name in filter(codes.__contains__, self.nodes):
-            owned = self.vectors[name] if name in self.vectors else {name: self.states[name]}
-            columns |= {c: _labelled(codes[name], pd.Index(owned[c])) for c in owned}
+            if name in self.vectors:
+                owned = self.vectors[name].items()
+                columns |= {str(c): _labelled(codes[name], pd.Index(own)) for c, own in owned}
+            else:
+                columns[name] = _labelled(codes[name], self.states[name])
         return pd.DataFrame(columns, copy=False)
 
     def probability(self, query: Query | str, *, seed: int = 0) -> float:
@@ -120,6 +123,6 @@ def _labelled(codes: np.ndarray, states: pd.Index) -> Any:
     if not isinstance(dtype, np.dtype) or dtype.kind not in "iufb":
         return states.take(codes).array
     labels = states.to_numpy()
-    if not np.array_equal(labels, np.arange(len(labels))):
+    if labels.tolist() != list(range(len(labels))):
         return labels[codes]
     return codes.view(dtype) if dtype.itemsize == codes.itemsize else codes.astype(dtype)

@@ -1,16 +1,21 @@
 """Draws rows from a DAG and its mechanisms."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _native
 from .._core.backend import ChosenBackend
+from .._core.ragged import ragged
 from ..data.contingency import group_rows
 from ..data.counts import strides_of
 from ..reference.draw_states import draw_states
-from .mechanisms import Dag, Family, Mechanisms
+from .mechanisms import Dag, Mechanisms
+
+# Bounds a native call's memory and the wait for Ctrl-C. Sixteen comparisons count as one cell.
+_MOST_WAITING_CELLS = 2**23
 
 
 def ancestral_order(dag: Dag, nodes: Iterable[str], cut: Collection[str] = ()) -> list[str]:
@@ -47,11 +52,23 @@ def sample_codes(
     line = {name: position for position, name in enumerate(order)}
     is_wide = any(sizes[name] > 256 for name in order)
     codes = np.empty((len(order), rows), np.uint16 if is_wide else np.uint8)
+    if mechanisms.backend == "native":
+        _native.call("claim_pages", codes.view(np.uint8))
     families = [(name, dag[name]) for name in order if name not in do]
     most_cells = min(mechanisms.most_cells, max(4096, 4 * rows))
     mechanisms.prepare(f for f in families if mechanisms.cells(f) <= most_cells)
     for name in do.keys() & line.keys():
         codes[line[name]] = do[name]
+    waiting: list[_Draw] = []
+    waiting_cells = 0
+
+    def draw_waiting(chosen: np.ndarray | None = None) -> None:
+        nonlocal waiting_cells
+        if waiting:
+            _draw(codes, waiting, chosen, seed, mechanisms.backend)
+        waiting.clear()
+        waiting_cells = 0
+
     for family in families if rows else ():
         child, parents = family
         parent_lines, parent_sizes = [line[p] for p in parents], [sizes[p] for p in parents]
@@ -59,39 +76,61 @@ def sample_codes(
         if mechanisms.cells(family) <= most_cells:
             table, unseen = mechanisms.table(family), mechanisms.unseen(family)
             if mechanisms.backend == "reference" or (guessed is not None and unseen is not None):
+                draw_waiting()
                 chosen = np.array(strides, np.int64) @ codes[parent_lines]
         else:
+            draw_waiting()
             chosen, examples = group_rows([codes[i] for i in parent_lines], parent_sizes, rows)
             table, unseen = mechanisms.look_up(family, codes[parent_lines][:, examples])
         if guessed is not None and unseen is not None:
             guessed |= unseen[chosen]
         where = (parent_lines, strides) if chosen is None else ([], [])
-        _draw(codes, line[child], where, chosen, table, seed, _stream(family), mechanisms.backend)
+        waiting.append(_Draw(line[child], _stream(child), *where, _cumulative(table)))
+        waiting_cells += table.size + rows * table.shape[1] // 16
+        if chosen is not None or waiting_cells > _MOST_WAITING_CELLS:
+            draw_waiting(chosen)
+    draw_waiting()
     return dict(zip(order, codes, strict=True))
 
 
-def _stream(family: Family) -> int:
-    name = family[0].encode(errors="surrogatepass")
-    return zlib.crc32(name) << 30 ^ zlib.adler32(name)
+class _Draw(NamedTuple):
+    """One variable to draw. It and its parents are lines of the codes."""
+
+    child: int
+    stream: int
+    parents: list[int]
+    strides: list[int]
+    cumulative: np.ndarray
+
+
+def _stream(name: str) -> int:
+    encoded = name.encode(errors="surrogatepass")
+    return zlib.crc32(encoded) << 30 ^ zlib.adler32(encoded)
+
+
+def _cumulative(table: np.ndarray) -> np.ndarray:
+    totals = table.cumsum(axis=1)
+    # Dividing makes the last possible state end at exactly 1, so an impossible one is never drawn.
+    return (totals / totals[:, -1:]).astype(np.float32)
 
 
 def _draw(
     codes: np.ndarray,
-    child: int,
-    where: tuple[list[int], list[int]],
+    draws: Sequence[_Draw],
     chosen: np.ndarray | None,
-    table: np.ndarray,
     seed: int,
-    stream: int,
     backend: ChosenBackend,
 ) -> None:
-    totals = np.cumsum(table, axis=1)
-    # Dividing makes the last possible state end at exactly 1, so an impossible one is never drawn.
-    cumulative = np.ascontiguousarray(totals / totals[:, -1:], np.float32)
+    """`chosen` gives each row's row of the table, when there is only one draw."""
+    children, streams, parents, strides, tables = zip(*draws, strict=True)
     if backend == "reference":
         assert chosen is not None
-        codes[child] = draw_states(cumulative, chosen, seed, stream)
+        codes[children[0]] = draw_states(tables[0], chosen, seed, streams[0])
         return
-    parents, strides = np.array(where, np.int64)
-    table_arguments = (chosen, cumulative, table.shape[1], seed, stream)
-    _native.call("draw_states", codes, codes.shape[1], child, parents, strides, *table_arguments)
+    described = np.array([children, [table.shape[1] for table in tables], streams], np.int64)
+    where = *ragged(parents), ragged(strides)[1], chosen
+    offsets = np.cumsum([0, *(table.size for table in tables)], dtype=np.int64)
+    cumulative = np.concatenate(tables, axis=None)
+    _native.call(
+        "draw_states", codes, codes.shape[1], *described, *where, offsets, cumulative, seed
+    )

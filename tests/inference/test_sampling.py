@@ -1,7 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from maskedncm_fast.inference.mechanisms import TableMechanisms
+from maskedncm_fast.data.counts import count_table
+from maskedncm_fast.data.table import load_table
+from maskedncm_fast.inference.mechanisms import CountMechanisms, TableMechanisms
 from maskedncm_fast.inference.sampling import ancestral_order, sample_codes
 from threads import two_threads
 
@@ -27,6 +30,20 @@ def test_both_backends_draw_the_same_rows(isa, sizes, rows):
             for backend in ("native", "reference")
         )
     np.testing.assert_equal(native, reference)
+
+
+def test_guesses_and_large_tables_are_drawn_in_their_turn(isa):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(0, [2, 90, 90, 2, 2], (3000, 5)), columns=list("abcde"))
+    dag, found = {**DAG, "e": ("d",)}, []
+    for backend in ("native", "reference"):
+        counts = count_table(load_table(frame, backend=backend), ["abc", "bcd", "de"], backend)
+        for guessed in (None, np.zeros(2500, bool)):
+            mechanisms = CountMechanisms(counts, backend)
+            found.append(sample_codes(mechanisms, dag, list(dag), {"c": 3}, 2500, 1, guessed))
+        assert 0 < guessed.mean() < 1
+    for codes in found[1:]:
+        np.testing.assert_equal(codes, found[0])
 
 
 def test_rows_follow_the_joint_distribution_and_skip_impossible_states():
