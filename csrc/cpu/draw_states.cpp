@@ -23,13 +23,15 @@ constexpr int64_t kRun = 16 * kIndexTile;
 
 // Only the low bits of an index count.
 template <int vectors>
-MASKEDNCM_INLINE Levels look_up(const std::int32_t* table, Words index) {
+MASKEDNCM_INLINE Levels look_up(Levels low, Levels high, Words index) {
 #if defined(__GNUC__) && !defined(__clang__)
-  if constexpr (vectors == 1) return __builtin_shuffle(load(table), index);
-  return __builtin_shuffle(load(table), load(table + kWidth), index);
+  if constexpr (vectors == 1) return __builtin_shuffle(low, index);
+  return __builtin_shuffle(low, high, index);
 #else
   Levels found{};
-  for (int lane = 0; lane < kWidth; ++lane) found[lane] = table[index[lane] % (vectors * kWidth)];
+  for (int lane = 0; lane < kWidth; ++lane) {
+    found[lane] = (index[lane] & kWidth && vectors > 1 ? high : low)[index[lane] % kWidth];
+  }
   return found;
 #endif
 }
@@ -53,7 +55,8 @@ class Mechanism {
             "a table has the wrong shape");
     table_rows_ = cumulative.size / states;
     require_indices(chosen, table_rows_, "a chosen row is not in the table");
-    is_small_ = chosen.empty() && states <= kMostSmallStates && table_rows_ <= 2 * kWidth;
+    is_small_ =
+        chosen.empty() && states > 1 && states <= kMostSmallStates && table_rows_ <= 2 * kWidth;
     // A uniform is a level times 2^-24, so comparing levels gives the same answers.
     for (int64_t cell = 0; is_small_ && cell < cumulative.size; ++cell) {
       const float share = min(max(cumulative[cell], 0.0f), 1.0f);
@@ -89,25 +92,29 @@ class Mechanism {
         table_rows[at] += Words(load(codes + at * kVectorBytes)) * stride;
       }
     }
-    // In registers, where a store to `out` cannot change them.
-    const RandomStream random = random_;
-    const int64_t states = states_;
-    std::uint8_t* out = line(child_, first);
+    const RandomStream random = random_;  // in registers, where no store can change it
     const Words lanes = RandomStream::counting(0) * 4 + std::uint32_t(first);
-    Interleaved counters = Interleaved{}.each([&](auto, unsigned byte) { return lanes + byte; });
-    for (const Words& rows : table_rows) {
-      const Interleaved levels = random.bits(counters) >> 8;
-      counters = counters + kVectorBytes;
-      Words drawn{};
-      for (int64_t state = 0; state + 1 < states; ++state) {
+    Interleaved counters = Interleaved{}.each(
+        [&](auto, unsigned i) { return lanes + (i % 4 + i / 4 * kVectorBytes); });
+    Words levels[count][4];
+    for (int at = 0; at < count; at += Interleaved::kCount / 4) {
+      const Interleaved drawn = random.bits(counters) >> 8;
+      MASKEDNCM_UNROLL
+      for (int i = 0; i < Interleaved::kCount; ++i) levels[at + i / 4][i % 4] = drawn.words[i];
+      counters = counters + Interleaved::kCount * kWidth;
+    }
+    std::uint8_t* __restrict out = line(child_, first);
+    for (int64_t state = 0; state + 1 < states_; ++state) {
+      const Levels low = load(last_below_[state]), high = load(last_below_[state] + kWidth);
+      for (int at = 0; at < count; ++at) {
+        Words drawn = state ? Words(load(out + at * kVectorBytes)) : Words{};
         MASKEDNCM_UNROLL
         for (int byte = 0; byte < 4; ++byte) {
-          const Levels limits = look_up<vectors>(last_below_[state], rows >> 8 * byte);
-          drawn += Words(Levels(levels.words[byte]) > limits) & (1u << 8 * byte);
+          const Levels limits = look_up<vectors>(low, high, table_rows[at] >> 8 * byte);
+          drawn += Words(Levels(levels[at][byte]) > limits) & (1u << 8 * byte);
         }
+        store(out + at * kVectorBytes, Vec<std::uint8_t>(drawn));
       }
-      store(out, Vec<std::uint8_t>(drawn));
-      out += kVectorBytes;
     }
   }
 
