@@ -7,22 +7,39 @@ still differ between processors, so figures are kept by processor and instructio
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 FIGURES = HERE / "figures.json"
-ALLOWED = 1.33
-# A workload that looks slow is timed again in new processes, since memory layout and neighbours
-# on the machine can hold one process back for its whole life.
-ATTEMPTS = 6
+ALLOWED = 1.3
+# A workload over one of these limits is timed again in a new process, since memory layout and
+# neighbours on the machine can hold one process back for its whole life. The first limits are
+# tighter, because a yardstick that was held back would hide a slowdown.
+RETRIES_ABOVE = [1.15] * 3 + [ALLOWED] * 5
+RECORDING_RUNS = 6
 
 
-def measure(names=(), planted=None):
-    command = [sys.executable, str(HERE / "measure.py"), *names]
-    command += ["--plant", planted] if planted else []
-    return json.loads(subprocess.check_output(command).splitlines()[-1])
+class Timings:
+    """The best times of the workloads and of the yardstick, over any number of processes."""
+
+    def __init__(self, planted=None):
+        self.planted, self.seconds, self.yardstick = planted, {}, math.inf
+
+    def add(self, names):
+        """Times these workloads, or all, in a new process. Returns what it said."""
+        command = [sys.executable, str(HERE / "measure.py"), *names]
+        command += ["--plant", self.planted] if self.planted else []
+        run = json.loads(subprocess.check_output(command).splitlines()[-1])
+        self.yardstick = min(self.yardstick, run["yardstick"])
+        for name, seconds in run["seconds"].items():
+            self.seconds[name] = min(seconds, self.seconds.get(name, math.inf))
+        return run
+
+    def ratios(self):
+        return {name: seconds / self.yardstick for name, seconds in self.seconds.items()}
 
 
 def stored():
@@ -31,44 +48,46 @@ def stored():
 
 def check(names=(), planted=None):
     """Prints a table, and returns whether the gate passes."""
-    run = measure(names, planted)
-    ratios, figures = run["ratios"], stored().get(run["processor"], {}).get(run["isa"], {})
+    timings = Timings(planted)
+    run = timings.add(names)
+    figures = stored().get(run["processor"], {}).get(run["isa"], {})
 
-    def suspects():
-        return [name for name in ratios if ratios[name] > ALLOWED * figures.get(name, float("inf"))]
+    def above(limit):
+        return [n for n, ratio in timings.ratios().items() if ratio > limit * figures.get(n, ratio)]
 
-    for _ in range(ATTEMPTS - 1):
-        if suspects():
-            again = measure(suspects(), planted)["ratios"]
-            ratios.update({name: min(ratio, ratios[name]) for name, ratio in again.items()})
+    for limit in RETRIES_ABOVE:
+        if suspects := above(limit):
+            timings.add(suspects)
 
+    slower = above(ALLOWED)
     print(f"{run['processor']}, {run['isa']}")
-    for name, ratio in ratios.items():
+    for name, ratio in timings.ratios().items():
         change = f"{ratio / figures[name]:.2f} of its figure" if name in figures else "no figure"
-        print(f"  {name:<44}{ratio:8.3f}  {change}{'  SLOWER' * (name in suspects())}")
+        print(f"  {name:<44}{ratio:8.3f}  {change}{'  SLOWER' * (name in slower)}")
     if not figures:
         print("This processor has no figures, so the gate passes. --update records them.")
-    if suspects():
-        print(f"Over {ALLOWED}x slower: {', '.join(suspects())}. If that is meant, run --update.")
+    if slower:
+        print(f"Over {ALLOWED}x slower: {', '.join(slower)}. If that is meant, run --update.")
     if unwatched := [] if names else run["unused_kernels"]:
         print(f"No workload calls {', '.join(unwatched)}. Add one in {HERE / 'workloads'}.")
-    return not suspects() and not unwatched
+    return not slower and not unwatched
 
 
 def update(names):
-    runs = [measure(names) for _ in range(4)]
+    timings = Timings()
+    for _ in range(RECORDING_RUNS):
+        run = timings.add(names)
     figures = stored()
-    by_isa = figures.setdefault(runs[0]["processor"], {})
-    kept = by_isa.get(runs[0]["isa"], {}) if names else {}
-    best = {name: min(run["ratios"][name] for run in runs) for name in runs[0]["ratios"]}
-    by_isa[runs[0]["isa"]] = kept | {name: float(f"{r:.4g}") for name, r in best.items()}
+    by_isa = figures.setdefault(run["processor"], {})
+    kept = by_isa.get(run["isa"], {}) if names else {}
+    by_isa[run["isa"]] = kept | {name: float(f"{r:.4g}") for name, r in timings.ratios().items()}
     FIGURES.write_text(json.dumps(figures, indent=2, sort_keys=True) + "\n")
-    print(f"Recorded {len(best)} figures in {FIGURES}")
+    print(f"Recorded {len(timings.seconds)} figures in {FIGURES}")
 
 
 def self_test():
     """Runs the gate 20 times as it is, and 10 times with one workload slowed by half."""
-    first = measure()
+    first = Timings().add(())
     names = sorted(stored()[first["processor"]][first["isa"]])
     passed = sum(check() for _ in range(20))
     slowed = [names[trial * len(names) // 10] for trial in range(10)]

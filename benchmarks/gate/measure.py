@@ -16,7 +16,7 @@ sys.path.insert(0, str(HERE.parent))
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
 
-PASSES, SECONDS_PER_VISIT = 3, 0.03
+PASSES, SECONDS_PER_VISIT = 4, 0.03
 
 
 def keep_freed_memory():
@@ -25,6 +25,15 @@ def keep_freed_memory():
         trim_threshold, mmap_max = -1, -4
         mallopt(trim_threshold, 2**30)
         mallopt(mmap_max, 0)
+
+
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def move_to_core(turn):
+    """On a shared host, one core is often a third slower than the next for seconds on end."""
+    if CORES:
+        os.sched_setaffinity(0, [CORES[turn % len(CORES)]])
 
 
 def workloads():
@@ -102,7 +111,8 @@ def main():
     gc.collect()
     gc.freeze()
     # A few workloads alone are watched for longer, to give each a chance of a quiet moment.
-    for _ in range(max(PASSES, 24 // len(calls))):
+    for visit in range(max(PASSES, 24 // len(calls))):
+        move_to_core(visit)
         for name, call in calls.items():
             unit = min(unit, seconds(fixed), seconds(fixed))
             times = [seconds(call)]
@@ -112,7 +122,8 @@ def main():
     result = {
         "processor": harness.processor(),
         "isa": _native.instruction_set(),
-        "ratios": {name: time / unit for name, time in best.items()},
+        "seconds": best,
+        "yardstick": unit,
         "unused_kernels": sorted(kernels - used),
     }
     print(json.dumps(result))
