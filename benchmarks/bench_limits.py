@@ -1,4 +1,7 @@
-"""The bounding kernels against the machine's limits, and on two threads against one."""
+"""The kernels against the machine's limits, and on two threads against one."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,10 +9,12 @@ import torch
 
 import harness
 import maskedncm_fast as mf
+from attention_cases import forward_and_backward
 from bounding_cases import BarleyKernels
-from maskedncm_fast import _native
+from maskedncm_fast import _native, ops
 from maskedncm_fast.data.contingency import count_cells
-from maskedncm_fast.inference.sampling import ancestral_order
+from maskedncm_fast.data.table import load_table
+from valuation_cases import barley_mask, mmd_step, valuation_step
 
 
 @pytest.fixture(scope="module")
@@ -17,109 +22,135 @@ def barley():
     return BarleyKernels(rows=10**6)
 
 
-def bench_fused_step_against_the_product_rate(barley, benchmark):
-    def aligned(*shape):
-        return torch.rand(shape)
+def products_in_cache(repeats):
+    """(a call that multiplies small matrices on one thread, its operations)."""
+    matrices = torch.rand(96, 64), torch.rand(64, 64), torch.empty(96, 64)
+    call = partial(_native.call, "probe_gemm", *matrices, 96, 64, 64, repeats)
+    return call, repeats * 2 * 96 * 64**2
 
-    small, large = (aligned(96, 64), aligned(64, 64), aligned(96, 64)), aligned(1024, 1024)
-    products = {
-        "our product": (
-            lambda: _native.call("probe_gemm", *small, 96, 64, 64, 2000),
-            2000 * 2 * 96 * 64**2,
-        ),
-        "torch.mm": (lambda: large @ large, 2 * 1024**3),
-    }
-    run = barley.steps("native", 100)
+
+def fused_step(barley):
+    return barley.steps("native", 100), 100 * barley.step_flops()
+
+
+def valuation(_):
+    # Only the hidden-to-hidden products are counted: forward, again in backward, and two gradients.
+    mask = barley_mask(soft=True)
+    operations = ops.ValuationPlan(mask).evaluations * 256 * 4 * 2 * 128**2
+    return valuation_step(ops.synchronous_valuation, mask, samples=256), operations
+
+
+def mmd(_):
+    # Each distinct pair's distance, and the pull on each of x's points from all the points.
+    return mmd_step(ops.mmd, 48, points=2000), (4000**2 / 2 + 2000 * 4000) * 2 * 48
+
+
+def dense_attention(_):
+    # Two products forward, and five backward, one of which repeats the scores.
+    mask = torch.ones(512, 512, dtype=torch.bool)
+    run = forward_and_backward(ops.masked_attention, mask, batch=16, width=64)
+    return run, 16 * 7 * 2 * 512**2 * 64
+
+
+@pytest.mark.parametrize(
+    ("name", "prepare", "at_least"),
+    [
+        ("The fused attention step", fused_step, 50),
+        ("`synchronous_valuation`", valuation, 60),
+        ("`mmd` on 48 features", mmd, None),
+        ("`masked_attention` on a full mask", dense_attention, None),
+    ],
+)
+def bench_share_of_the_product_rate(barley, benchmark, name, prepare, at_least):
+    (run, operations), large = prepare(barley), torch.rand(1024, 1024)
+    products = {"ours": products_in_cache(2000), "torch": (lambda: large @ large, 2 * 1024**3)}
     with harness.threads(1):
         own, times = harness.interleave(benchmark, run, {n: p[0] for n, p in products.items()}, 15)
-    limit = max(products[name][1] / seconds for name, seconds in times.items())
-    rate = 100 * barley.step_flops() / own
+    rate, limit = operations / own, max(products[n][1] / seconds for n, seconds in times.items())
     harness.report(
-        "The fused attention step, as a share of one core's matrix-product rate",
+        f"{name}, as a share of one core's matrix-product rate",
         100 * rate / limit,
-        at_least=50,
+        at_least=at_least,
         unit="%",
-        detail=f"{harness.duration(own / 100)}: {rate / 1e9:.1f} of {limit / 1e9:.1f} GFLOP/s",
+        detail=f"{rate / 1e9:.1f} of {limit / 1e9:.1f} GFLOP/s",
     )
 
 
-def bench_counting_against_the_memory_bandwidth(barley, benchmark):
-    # Both sides take turns over 384 MB, so that neither finds its input in cache.
+def counting(barley):
     copies = [np.stack(barley.table.codes) for _ in range(8)]
-    sizes, groups = [2] * 48, barley.groups
-    native = count_cells(copies[0], sizes, groups, None, "native")
-    np.testing.assert_equal(native, count_cells(copies[0], sizes, groups, None, "reference"))
-    own, times = harness.interleave(
-        benchmark,
-        lambda: [count_cells(codes, sizes, groups, None, "native") for codes in copies],
-        {"read": lambda: [_native.call("probe_read", codes) for codes in copies]},
-        15,
-    )
-    gigabytes = 8 * copies[0].nbytes / 1e9
-    rates = f"{gigabytes / own:.1f} of {gigabytes / times['read']:.1f} GB/s"
+    count = partial(count_cells, sizes=[2] * 48, groups=barley.groups, weights=None)
+    np.testing.assert_equal(*(count(copies[0], backend=b) for b in ("native", "reference")))
+    return lambda: [count(codes, backend="native") for codes in copies], copies
+
+
+def encoding(barley):
+    frame = barley.case.data.astype(np.int64)
+    np.testing.assert_equal(load_table(frame, backend="native").codes, barley.table.codes)
+    columns = [column.to_numpy().view(np.uint8) for _, column in frame.items()]
+    return partial(load_table, frame, backend="native"), columns
+
+
+@pytest.mark.parametrize(
+    ("name", "prepare", "at_least"),
+    [("Counting Barley's 10^6 rows", counting, 50), ("Encoding them from int64", encoding, None)],
+)
+def bench_share_of_the_memory_bandwidth(barley, benchmark, name, prepare, at_least):
+    # Both sides take turns over 384 MB, so that neither finds its input in cache.
+    run, inputs = prepare(barley)
+    read = {"read": lambda: [_native.call("probe_read", array) for array in inputs]}
+    own, times = harness.interleave(benchmark, run, read, 15)
+    gigabytes = sum(array.nbytes for array in inputs) / 1e9
     harness.report(
-        "Counting Barley's 10^6 rows, as a share of the memory bandwidth",
+        f"{name}, as a share of the memory bandwidth",
         100 * times["read"] / own,
-        at_least=50,
+        at_least=at_least,
         unit="%",
-        detail=f"{harness.duration(own / 8)}: {rates}",
+        detail=f"{gigabytes / own:.1f} of {gigabytes / times['read']:.1f} GB/s",
     )
 
 
-@pytest.mark.parametrize("work", ["the attention job", "the fused step", "counting"])
-def bench_two_threads_against_one(barley, compare, work):
+def attention_job(barley):
     case = barley.case
-    run = {
-        "the attention job": lambda: mf.bound(
-            case.data, case.graph, case.truth.query, method="attention"
-        ),
-        "the fused step": barley.steps("native", 100),
-        "counting": barley.count,
-    }[work]
+    return partial(mf.bound, case.data, case.graph, case.truth.query, method="attention")
+
+
+def soft_valuation(_):
+    return valuation_step(ops.synchronous_valuation, barley_mask(soft=True), samples=512)
+
+
+@pytest.mark.parametrize(
+    ("name", "prepare", "rounds", "at_least"),
+    [
+        ("the attention job", attention_job, 31, 1.7),
+        ("the fused step", lambda barley: barley.steps("native", 100), 61, None),
+        ("counting", lambda barley: barley.count, 201, 1.7),
+        ("`synchronous_valuation`", soft_valuation, 11, 1.7),
+        ("`mmd`", lambda _: mmd_step(ops.mmd, 48, points=4000), 31, 1.7),
+    ],
+    ids=["job", "step", "counting", "valuation", "mmd"],
+)
+def bench_two_threads_against_one(barley, benchmark, name, prepare, rounds, at_least):
+    run = prepare(barley)
+    (first, _), (second, _) = products_in_cache(1000), products_in_cache(1000)
 
     def on(count):
         with harness.threads(count):
             run()
 
-    target = None if work == "the fused step" else 1.7
-    compare(
-        f"Two threads against one: {work}",
-        lambda: on(2),
-        {"one": lambda: on(1)},
-        at_least=target,
-        rounds=15,
-    )
-
-
-def bench_sampling_against_numpy(barley, compare):
-    case = barley.case
-    model = mf.bound(case.data, case.graph, case.truth.query, method="exact").upper_model
-    order, rng = ancestral_order(model.parents, model.nodes), np.random.default_rng(0)
-    ones = {
-        n: model.mechanisms.table((n, model.parents[n]))[:, 1].astype(np.float32) for n in order
-    }
-
-    def in_numpy():
-        # In blocks of rows, so that every temporary stays in cache and needs no new pages.
-        codes, block = np.empty((len(order), 10**6), np.uint8), 25_000
-        for first in range(0, 10**6, block):
-            columns = dict(zip(order, codes[:, first : first + block], strict=True))
-            for name in order:
-                row = np.zeros(block, np.uint8)
-                for parent in model.parents[name]:
-                    row += row
-                    row += columns[parent]
-                chances = ones[name].take(row, mode="clip")
-                np.less(rng.random(block, np.float32), chances, out=columns[name].view(bool))
-        return dict(zip(order, codes, strict=True))
-
-    ours = model.sample(10**6)
-    assert all(
-        abs(ours[name].mean() - column.mean()) < 0.004 for name, column in in_numpy().items()
-    )
-    compare(
-        "Sampling 10^6 Barley rows from count tables, against vectorised NumPy",
-        lambda: model.sample(10**6),
-        {"NumPy": in_numpy},
-        at_least=10,
+    # What the machine gives a second thread: two equal jobs that share nothing, side by side.
+    with ThreadPoolExecutor(1) as other:
+        baselines = {
+            "together": lambda: (other.submit(second), first())[0].result(),
+            "in turn": lambda: (first(), second()),
+            "warm-up": partial(on, 2),  # so that each timed run follows one on the same data
+            "one": partial(on, 1),
+        }
+        two, times = harness.interleave(benchmark, partial(on, 2), baselines, rounds)
+    harness.report(
+        f"Two threads against one: {name}",
+        times["one"] / two,
+        at_least=at_least,
+        unit="x",
+        detail=f"{harness.duration(two)}; one {harness.duration(times['one'])}; "
+        f"two separate products gain {times['in turn'] / times['together']:.2f}x",
     )

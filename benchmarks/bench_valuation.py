@@ -1,10 +1,9 @@
 from functools import partial
 
 import pytest
-import torch
 
 import harness
-from maskedncm_fast import _native, ops, reference
+from maskedncm_fast import ops, reference
 from valuation_cases import barley_mask, mmd_step, torch_mmd, valuation_step
 
 native = partial(ops.synchronous_valuation, backend="native")
@@ -26,45 +25,6 @@ def bench_against_the_torch_loop(compare, kind, at_least):
     measure = f"`synchronous_valuation`, forward and backward, Barley's {kind} mask, 1,000 samples"
     baselines = {"batched torch loop": theirs}
     compare(measure, ours, baselines, at_least=at_least, rounds=3, warm_up=False)
-
-
-def bench_share_of_the_product_rate(benchmark):
-    mask, hidden = barley_mask(soft=True), 128
-    a, b, c = torch.rand(96, 64), torch.rand(64, 64), torch.empty(96, 64)
-    square = torch.rand(1024, 1024)
-    products = {
-        "torch.mm": lambda: [square @ square for _ in range(4)],
-        "micro-kernel": lambda: _native.call("probe_gemm", a, b, c, 96, 64, 64, 10_923),
-    }
-    with harness.threads(1):
-        own, others = harness.interleave(benchmark, valuation_step(native, mask), products, 3)
-    peak = 4 * 2 * 1024**3 / min(others.values()) / 1e9
-    # Only the hidden-to-hidden products are counted: forward, again in backward, and two gradients.
-    rate = ops.ValuationPlan(mask).evaluations * 1000 * 4 * 2 * hidden**2 / own / 1e9
-    harness.report(
-        "`synchronous_valuation`, share of a core's matrix-product rate",
-        100 * rate / peak,
-        at_least=60,
-        unit="%",
-        detail=f"{rate:.0f} of {peak:.0f} GFLOP/s; a quarter of the work recomputes hidden layers",
-    )
-
-
-@pytest.mark.parametrize("name", ["synchronous_valuation", "mmd"])
-def bench_two_threads(benchmark, name):
-    if name == "mmd":
-        step = mmd_step(ops.mmd, 48, points=4000)
-    else:
-        step = valuation_step(native, barley_mask(soft=True), samples=512)
-
-    def on(count):
-        with harness.threads(count):
-            step()
-
-    two, others = harness.interleave(benchmark, partial(on, 2), {"one": partial(on, 1)}, 7)
-    detail = f"{harness.duration(two)}; one {harness.duration(others['one'])}"
-    measure = f"Two threads against one: `{name}`"
-    harness.report(measure, others["one"] / two, at_least=1.7, unit="x", detail=detail)
 
 
 @pytest.mark.parametrize("features", [4, 48])

@@ -13,8 +13,9 @@ from .._core.errors import DataError, Doubts, InputError, suggestion
 from ..data.contingency import group_rows
 from ..data.counts import JointCounts, count_table
 from ..data.frames import read_frame
-from ..data.preparation import weights_column
+from ..data.preparation import MissingCodes, weights_column
 from ..data.table import TableOptions, load_table
+from ..data.table_file import Reading
 from ..data.vectors import Vectors
 from ..graphs.pdag import Pdag
 from ..inference.mechanisms import Dag, Family
@@ -83,7 +84,8 @@ def _count_experiment(
     vectors = Vectors({node: tuple(rows.columns) for node, rows in observed.vectors.items()})
     columns, settings = vectors.columns(observed.states), {}
     weights = weights_column(reading.get("weights"))
-    frame = read_frame(data, columns=[*columns, *([weights] if weights else [])])
+    as_read = Reading(doubts, na_words=MissingCodes(reading.get("na_values")).words)
+    frame = read_frame(data, columns=[*columns, *([weights] if weights else [])], reading=as_read)
     for name, state in settings_of(do):
         observed.require([name])
         if name not in observed.states:

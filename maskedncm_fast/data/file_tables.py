@@ -130,11 +130,15 @@ def file_chunks(
     strangers, row_groups = [], part.row_groups if part else None
     for path in [root / part.name] if part else table_files(root):
         try:
-            for chunk in _chunks(path, file, wanted, names, reading, whole, row_groups):
+            # Folder names give no number of rows, so the file is read even if they give the rest.
+            is_all_in_names = wanted and set(wanted) <= set(_partition_columns(path, root, 0, None))
+            asked = None if is_all_in_names else wanted
+            for chunk in _chunks(path, file, asked, names, reading, whole, row_groups):
                 rows = len(next(iter(chunk.values()), ()))
                 if not rows:
                     continue
-                chunk = _partition_columns(path, root, rows, wanted) | chunk
+                stored = {name: chunk[name] for name in chunk if wanted is None or name in wanted}
+                chunk = _partition_columns(path, root, rows, wanted) | stored
                 first = first or (path, list(chunk))
                 if odd := sorted(chunk.keys() ^ set(first[1])):
                     raise DataError(f"Only one of this file and {first[0]} has {listing(odd)}.")
@@ -142,7 +146,7 @@ def file_chunks(
         except DataError as error:
             error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
             raise
-        if path != root and reading.header and not match_columns(reading.header, wanted, Reading()):
+        if path != root and reading.header and not match_columns(reading.header, asked, Reading()):
             strangers.append(str(path.relative_to(root)))
     # When no file has the columns, the caller's error says so.
     for name in strangers if first or part else ():
@@ -168,6 +172,10 @@ def _chunks(
                 f"This is {kind}, which is not read. Save it as CSV, Parquet or .xlsx, or load it "
                 "with pandas and pass the DataFrame."
             )
+    if start.startswith((b"PAR1\x15", b"ARROW1\0")):
+        with path.open("rb") as raw:
+            if raw.read(len(start)) != start:
+                raise DataError("Parquet and Arrow files cannot be read while packed. Unpack it.")
     if start.startswith(b"PAR1\x15"):
         return parquet_chunks(path, wanted, reading, whole, row_groups)
     if start.startswith(b"ARROW1\0"):

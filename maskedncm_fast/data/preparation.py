@@ -123,7 +123,8 @@ def frequencies(weights: Any, frame: pd.DataFrame, first_row: int = 0) -> np.nda
         raise DataError(
             f"{what} holds {counts[row]:.12g} in row {first_row + row + 1:,}. Fractional weights "
             "are refused as frequencies, since they would misstate the sample size. Give the whole "
-            "number of times that each row was seen, or pass a survey's as `sampling_weights`."
+            "number of times that each row was seen. `bound` and `learn_cpdag` take a survey's "
+            "as `sampling_weights`."
         )
     if counts.sum() >= 2**53:
         raise DataError(f"{what} adds up to 2**53 or more, which cannot be counted exactly.")

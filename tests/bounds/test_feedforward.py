@@ -224,6 +224,21 @@ def test_it_trains_whatever_torch_mode_the_caller_is_in(rows):
     assert found.lower == pytest.approx((rows.y[rows.x == "low"] == "yes").mean(), abs=0.005)
 
 
+def test_an_experiments_file_keeps_its_decimal_mark_beside_a_word_for_missing(rows, tmp_path):
+    def run(table):
+        options = {"config": replace(BASELINE, steps=0), "missing": "drop", "na_values": "k.A."}
+        options["experiments"] = [({"x": "low"}, table)]
+        with pytest.warns(mf.MaskedNCMWarning):
+            found = mf.bound(observed, CHAIN, QUERY, method="sampled_dags", **options)
+        return found.upper, found.worst_case, found.notes
+
+    observed, trial = (t.assign(z=(t.z + 1) * 1000) for t in (rows, chain_rows(300, 1, x="low")))
+    written = trial.assign(z=[f"{z:,}".replace(",", ".") for z in trial.z])
+    written.loc[0, "z"] = "k.A."
+    written.to_csv(tmp_path / "trial.csv", sep=";", index=False)
+    assert run(mf.TableFile(tmp_path / "trial.csv", decimal=",")) == run(trial[1:])
+
+
 def test_the_command_takes_experiments(rows, tmp_path, capsys):
     rows.to_csv(tmp_path / "rows.csv", index=False)
     chain_rows(1000, 1, z=20).to_csv(tmp_path / "trial.csv", index=False)

@@ -1,3 +1,4 @@
+import gzip
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -44,6 +45,18 @@ def test_rows_that_may_be_there_twice_get_a_warning(tmp_path, twin, executor):
     (tmp_path / twin).mkdir() if twin == "_delta_log" else ROWS.to_csv(tmp_path / twin, index=False)
     with pytest.warns(mf.MaskedNCMWarning, match="counted t"):
         bound(tmp_path, executor=executor)
+
+
+def test_columns_that_are_only_in_folder_names_are_read(tmp_path):
+    ROWS.assign(z=1).to_parquet(tmp_path, partition_cols=["x", "y"])
+    assert mf.read_table(tmp_path, columns=["x"]).x.tolist() == sorted(ROWS.x)
+    assert bound(tmp_path).to_dict() == bound(ROWS).to_dict()
+
+
+def test_a_packed_parquet_file_is_not_called_damaged(tmp_path):
+    (tmp_path / "t.parquet.gz").write_bytes(gzip.compress(ROWS.to_parquet()))
+    with pytest.raises(mf.InputError, match="Unpack it"):
+        bound(tmp_path / "t.parquet.gz")
 
 
 @pytest.fixture
