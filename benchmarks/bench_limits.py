@@ -1,6 +1,5 @@
 """The kernels against the machine's limits, and on two threads against one."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -22,11 +21,9 @@ def barley():
     return BarleyKernels(rows=10**6)
 
 
-def products_in_cache(repeats):
-    """(a call that multiplies small matrices on one thread, its operations)."""
-    matrices = torch.rand(96, 64), torch.rand(64, 64), torch.empty(96, 64)
-    call = partial(_native.call, "probe_gemm", *matrices, 96, 64, 64, repeats)
-    return call, repeats * 2 * 96 * 64**2
+def small_products():
+    """Returns its number of operations."""
+    return _native.call("probe_products", 2000)
 
 
 def fused_step(barley):
@@ -63,7 +60,7 @@ def dense_attention(_):
 )
 def bench_share_of_the_product_rate(barley, benchmark, name, prepare, at_least):
     (run, operations), large = prepare(barley), torch.rand(1024, 1024)
-    products = {"ours": products_in_cache(2000), "torch": (lambda: large @ large, 2 * 1024**3)}
+    products = {"ours": (small_products, small_products()), "torch": (lambda: large @ large, 2**31)}
     with harness.threads(1):
         own, times = harness.interleave(benchmark, run, {n: p[0] for n, p in products.items()}, 15)
     rate, limit = operations / own, max(products[n][1] / seconds for n, seconds in times.items())
@@ -131,26 +128,24 @@ def soft_valuation(_):
 )
 def bench_two_threads_against_one(barley, benchmark, name, prepare, rounds, at_least):
     run = prepare(barley)
-    (first, _), (second, _) = products_in_cache(1000), products_in_cache(1000)
 
-    def on(count):
+    def on(count, work=run):
         with harness.threads(count):
-            run()
+            work()
 
-    # What the machine gives a second thread: two equal jobs that share nothing, side by side.
-    with ThreadPoolExecutor(1) as other:
-        baselines = {
-            "together": lambda: (other.submit(second), first())[0].result(),
-            "in turn": lambda: (first(), second()),
-            "warm-up": partial(on, 2),  # so that each timed run follows one on the same data
-            "one": partial(on, 1),
-        }
-        two, times = harness.interleave(benchmark, partial(on, 2), baselines, rounds)
+    baselines = {
+        # What the machine gives a second thread just now, on work that shares nothing.
+        "in turn": partial(on, 1, small_products),
+        "together": partial(on, 2, small_products),
+        "warm-up": partial(on, 2),  # so that each timed run follows one on the same data
+        "one": partial(on, 1),
+    }
+    two, times = harness.interleave(benchmark, partial(on, 2), baselines, rounds)
     harness.report(
         f"Two threads against one: {name}",
         times["one"] / two,
         at_least=at_least,
         unit="x",
         detail=f"{harness.duration(two)}; one {harness.duration(times['one'])}; "
-        f"two separate products gain {times['in turn'] / times['together']:.2f}x",
+        f"bare products gain {times['in turn'] / times['together']:.2f}x",
     )

@@ -1,7 +1,7 @@
 // Codes for a column of whole numbers that span 256 values or fewer. Defined by pandas.factorize
 // with sorting.
 //
-// values   One column. NaN, a fraction or a wider span makes the kernel decline and return 0.
+// values   One column. NaN, a fraction, a wider span or a huge value makes the kernel return 0.
 // codes    Each row's position among the sorted distinct values.
 // states   [256]; receives those values. Their number is returned.
 #include <algorithm>
@@ -16,23 +16,46 @@ namespace {
 
 constexpr int64_t kBlock = 64, kGrain = 1 << 17;
 
+template <class T>
+using IntegerLike = std::conditional_t<sizeof(T) == 8, int64_t, std::int32_t>;
+
+template <class T>
+MASKEDNCM_INLINE IntegerLike<T> bits_of(T value) {
+  IntegerLike<T> bits;
+  std::memcpy(&bits, &value, sizeof(T));
+  return bits;
+}
+
+// The integer that `value` is. It sets bits in `wrong` for a fraction, NaN or a very large number.
+// A plain conversion would be undefined for some of those, and guarding it stops vectorisation.
+template <class T>
+MASKEDNCM_INLINE IntegerLike<T> as_integer(T value, IntegerLike<T>& wrong) {
+  constexpr int digits = std::numeric_limits<T>::digits - 1;
+  constexpr auto half = IntegerLike<T>(1) << (digits - 1);
+  constexpr T rounder = 3 * T(half);  // adding it leaves a whole number in the low bits
+  const T shifted = value + rounder;
+  wrong |= (bits_of(shifted) ^ bits_of(rounder)) & -2 * half;
+  wrong |= bits_of(shifted - rounder) ^ bits_of(value + T(0));
+  return (bits_of(shifted) & (2 * half - 1)) - half;
+}
+
 // Writes each value's low byte, and widens [low, high]. False when a value is no 32-bit integer.
 template <class T>
 MASKEDNCM_INLINE bool narrow(const T* __restrict values, std::uint8_t* __restrict bytes,
                              int64_t count, std::int32_t& low, std::int32_t& high) {
   using Whole = std::conditional_t<sizeof(T) <= 2, T, std::int32_t>;
   Whole least = std::numeric_limits<Whole>::max(), most = std::numeric_limits<Whole>::min();
-  std::conditional_t<sizeof(T) == 8, int64_t, std::int32_t> wrong = 0;
+  IntegerLike<T> wrong = 0;
   for (int64_t i = 0; i < count; ++i) {
-    T value = values[i];
-    if constexpr (std::is_floating_point_v<T>) {
-      value = value < T(1e9) ? value : T(1e9);  // NaN too, since converting it is undefined
-      value = value > T(-1e9) ? value : T(-1e9);
-    }
+    const auto value = [&] {
+      if constexpr (std::is_floating_point_v<T>) {
+        return as_integer(values[i], wrong);
+      } else {
+        return values[i];
+      }
+    }();
     const Whole whole = Whole(value);
-    if constexpr (std::is_floating_point_v<T>) {
-      wrong |= T(whole) != values[i];
-    } else if constexpr (sizeof(T) == 8) {
+    if constexpr (sizeof(T) == 8) {
       wrong |= value ^ whole;
     } else if constexpr (std::is_same_v<T, std::uint32_t>) {
       wrong |= whole >> 31;

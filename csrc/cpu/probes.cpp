@@ -10,10 +10,25 @@ namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
 template <class T>
-void probe_gemm(In<T> a, In<T> b, Out<T> c, int64_t m, int64_t n, int64_t k, int64_t repeats) {
+void probe_gemm(In<T> a, In<T> b, Out<T> c, int64_t m, int64_t n, int64_t k) {
   require(a.size == elements({m, k}) && b.size == elements({k, n}) && c.size == elements({m, n}),
           "the shapes disagree");
-  for (int64_t i = 0; i < repeats; ++i) gemm(m, n, k, row_major(a.data, k), b.data, n, c.data, n);
+  gemm(m, n, k, row_major(a.data, k), b.data, n, c.data, n);
+}
+
+// Shares out `count` products that stay in cache, and nothing else. Returns their operations.
+double probe_products(int64_t count) {
+  constexpr int64_t m = 96, n = 64;
+  parallel_for(count, 1, [](int64_t begin, int64_t end, int) {
+    const Aligned<float> a(m * n), b(n * n), c(m * n);
+    std::fill_n(a.data(), m * n, 0.3f);
+    std::fill_n(b.data(), n * n, 0.7f);
+    for (int64_t i = begin; i < end; ++i) {
+      gemm(m, n, n, row_major<float>(a.data(), n), b.data(), n, c.data(), n);
+      asm volatile("" : : "r"(c.data()) : "memory");  // or the unused result could be dropped
+    }
+  });
+  return 2.0 * double(count) * m * n * n;
 }
 
 template <class T>
@@ -46,6 +61,7 @@ int64_t probe_read(In<std::uint8_t> bytes) {
 
 MASKEDNCM_EXPORT(kernel<probe_gemm<float>>("probe_gemm"), kernel<probe_gemm<double>>("probe_gemm"),
                  kernel<probe_exp<float>>("probe_exp"), kernel<probe_exp<double>>("probe_exp"),
-                 kernel<probe_uniforms>("probe_uniforms"), kernel<probe_read>("probe_read"))
+                 kernel<probe_uniforms>("probe_uniforms"), kernel<probe_read>("probe_read"),
+                 kernel<probe_products>("probe_products"))
 
 }  // namespace maskedncm::MASKEDNCM_ISA

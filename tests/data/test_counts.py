@@ -111,3 +111,19 @@ def test_codes_are_read_in_place_only_when_they_are_codes(isa, labels, dtype, is
     np.testing.assert_array_equal(table.codes[0], expected)
     pd.testing.assert_index_equal(table.states["a"], pd.Index(states))
     np.testing.assert_array_equal(bag.counts, frame.groupby(["a", "wide"]).size())
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_floats_are_encoded_only_when_whole(isa, dtype):
+    edges = [
+        sign * 2.0**power for power in (21, 22, 23, 24, 31, 32, 51, 52, 99) for sign in (1, -1)
+    ]
+    codes, states = np.empty(2048, np.uint8), np.empty(256, np.int64)
+    for start in (0, -2, *edges, *(edge - 2 for edge in edges)):
+        values = (start + np.arange(2048) % 3).astype(dtype)
+        count = int(_native.call("encode_small_numbers", values, codes, states))
+        assert count or abs(start) > 2**21
+        assert not count or np.array_equal(states[codes], values)
+    for odd, count in [(-0.0, 1), (0.5, 0), (1e-30, 0), (np.nan, 0), (np.inf, 0), (-np.inf, 0)]:
+        values = np.where(np.arange(2048) == 700, odd, 0).astype(dtype)
+        assert _native.call("encode_small_numbers", values, codes, states) == count

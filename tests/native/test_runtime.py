@@ -17,7 +17,7 @@ def test_gemm_matches_numpy_at_awkward_sizes(dtype):
     for m, n, k in [(1, 1, 1), (8, 16, 3), (13, 75, 31), (32, 112, 5), (5, 9, 0)]:
         a, b = rng.normal(size=(m, k)).astype(dtype), rng.normal(size=(k, n)).astype(dtype)
         c = np.full((m, n), np.nan, dtype)
-        _native.call("probe_gemm", a, b, c, m, n, k, 1)
+        _native.call("probe_gemm", a, b, c, m, n, k)
         np.testing.assert_allclose(c, a.astype(float) @ b, atol=100 * np.finfo(dtype).eps)
 
 
