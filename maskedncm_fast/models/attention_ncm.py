@@ -15,6 +15,7 @@ from .._core.errors import InputError, check_seed, check_whole
 from ..ops._dispatch import should_check_values
 from ..ops.masked_attention import masked_attention
 from ..reference import attention_model as parts
+from ..reference.valuation_plan import check_mask_values
 
 
 class AttentionNCM(nn.Module, Saveable):
@@ -154,6 +155,8 @@ class AttentionNCM(nn.Module, Saveable):
                 )
             values[:, variable], waiting[variable] = state, False
         arcs = (mask != 0).fill_diagonal_(False)
+        # On a GPU a bad entry may give NaN and no error, and NaN would be drawn as state 0.
+        check_mask_values(mask * arcs)
         noise = self._noise(rows, generator)
         uniforms = torch.rand(rows, len(sizes), 1, generator=generator, device=device)
         while waiting.any():

@@ -222,7 +222,9 @@ class FeedForwardNCM(nn.Module, Saveable):
         found = []
         for _ in range(draws):
             every = self.log_probabilities(codes, mask, plan=plan, generator=generator)
-            own = every.gather(-1, codes.long().expand(every.shape[:-1])[..., None])[..., 0]
+            unknown = ~self._is_state(codes)  # which `encode` lets through on a GPU
+            states = codes.long().masked_fill(unknown, 0).expand(every.shape[:-1])
+            own = every.gather(-1, states[..., None])[..., 0].masked_fill(unknown, torch.nan)
             if len(self.sizes) > len(self.states):
                 own = torch.stack([part.sum(-1) for part in own.split(self.dimensions, -1)], -1)
             found.append(own)
@@ -260,7 +262,7 @@ class FeedForwardNCM(nn.Module, Saveable):
             raise InputError(
                 f"`codes` is on {codes.device} but the model is on {self.owner.device}."
             )
-        known = (codes >= 0) & (codes < self.sizes) & (codes == codes.long())
+        known = self._is_state(codes)
         # Reading a GPU's answer would stall it, so there an unknown state becomes NaN.
         if codes.is_cpu and should_check_values("codes", codes) and not known.all():
             column = int((~known).nonzero()[0, -1])
@@ -275,6 +277,9 @@ class FeedForwardNCM(nn.Module, Saveable):
     def decode(self, values: Tensor) -> Tensor:
         """The codes nearest to these values."""
         return self.by_state(values).argmax(-1)
+
+    def _is_state(self, codes: Tensor) -> Tensor:
+        return (codes >= 0) & (codes < self.sizes) & (codes == codes.long())
 
     def _valuation(self, noise: Tensor, mask: Tensor, **options: Any) -> Tensor:
         weights, biases = list(self.weights), list(self.biases)

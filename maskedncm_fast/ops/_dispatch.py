@@ -86,7 +86,9 @@ def should_check_values(name: str, tensor: Tensor) -> bool:
     if tensor.is_cpu:
         return True
     key = (name, tensor.shape, tensor.device)
-    if key in _checked or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if key in _checked or self_check.is_running():
+        return False
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         return False
     _checked.add(key)
     return True

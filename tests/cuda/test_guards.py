@@ -141,6 +141,14 @@ def test_a_bad_gate_is_an_error_at_first_and_nan_later(emulator):
     assert out[0].isfinite().all() and out[1].isnan().all()
 
 
+def test_the_self_check_does_not_use_up_a_users_first_validation(card):
+    _dispatch.backend_on("native", "cuda:0", "synchronous_valuation")
+    run, (_, mask, *_) = valuation_of("cpu")
+    mask.detach()[0, 1] = 1.5
+    with pytest.raises(InputError, match=r"`mask` is 1\.5"):
+        run()
+
+
 def test_empty_inputs_launch_nothing_invalid(emulator):
     assert ops.acyclicity(torch.ones(0, 70, 70)).shape == (0,)
     assert ops.acyclicity(torch.ones(2, 0, 0)).tolist() == [0, 0]

@@ -30,7 +30,7 @@ def obstacle(name: str, device: str) -> str | None:
     """Why the operator's kernels may not be used on this CUDA device, or None when they may."""
     if (name, device) in _verdicts:
         return _verdicts[name, device]
-    if isinstance(threading.current_thread(), _Checker):
+    if is_running():
         return None
     if reason := cuda.obstacle():
         return reason
@@ -44,6 +44,11 @@ def obstacle(name: str, device: str) -> str | None:
     fault = checker.outcome.result()
     _verdicts[name, device] = fault and f"`{name}` failed its self-check on {device}: {fault}"
     return _verdicts[name, device]
+
+
+def is_running() -> bool:
+    """Whether the caller is itself part of a self-check."""
+    return isinstance(threading.current_thread(), _Checker)
 
 
 class _Checker(threading.Thread):
