@@ -40,6 +40,14 @@ class NamedNetwork:
         )
         return NamedNetwork(module.to(run.device), tuple(sizes))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels on the CPU, since a process pool would only lend a worker's GPU memory."""
+        module = self.module
+        if not module.owner.is_cpu:
+            module = FeedForwardNCM(**module.arguments())
+            module.load_state_dict(self.module.state_dict())
+        return NamedNetwork, (module, self.variables)
+
     @cached_property
     def index(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.variables)}

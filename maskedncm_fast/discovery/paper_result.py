@@ -32,7 +32,8 @@ class PaperStructure(Structure):
 
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """`n` rows from the generator, in the data's own units and labels."""
-        values = torch.empty(check_whole("n", n), len(self.columns), dtype=torch.float32)
+        shape = (check_whole("n", n), len(self.columns))
+        values = torch.empty(shape, dtype=torch.float32, device="cpu")
         generator = torch.Generator().manual_seed(check_seed(seed))
         for block in values.split(BLOCK_ROWS):
             with plain_torch(self.model.directed.device):

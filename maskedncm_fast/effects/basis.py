@@ -56,7 +56,7 @@ class Ramps:
 
     def spread_over(self, per_input: Tensor) -> Tensor:
         """Each ramp's prior sd, such that an input's ramps together have that of `per_input`."""
-        shares = torch.as_tensor(np.bincount(self.source)[self.source] ** -0.5).to(per_input)
+        shares = per_input.new_tensor(np.bincount(self.source)[self.source] ** -0.5)
         return per_input[torch.as_tensor(self.source, device=per_input.device)] * shares
 
 

@@ -51,7 +51,7 @@ class DualLatentVAE(nn.Module, Saveable):
         self.withheld = [check_whole("withheld", column) for column in withheld]
         if any(column >= variables for column in self.withheld):
             raise InputError(f"`withheld` is {self.withheld}, but columns end at {variables - 1}.")
-        visible = torch.ones(variables, dtype=torch.bool)
+        visible = torch.ones(variables, dtype=torch.bool, device="cpu")
         visible[self.withheld] = False
         self.register_buffer("visible", visible, persistent=False)
 
@@ -59,8 +59,9 @@ class DualLatentVAE(nn.Module, Saveable):
         first, second, third, fourth = HIDDEN_WIDTHS
         self.encoder = _layers(generator, variables, first, second, 4 * latent_size)
         self.decoder = _layers(generator, 2 * latent_size, third, fourth, variables)
-        self.directed = nn.Parameter(torch.randn(latent_size, latent_size, generator=generator))
-        self.bidirected = nn.Parameter(torch.randn(latent_size, latent_size, generator=generator))
+        square = (latent_size, latent_size)
+        self.directed = nn.Parameter(torch.randn(square, generator=generator, device="cpu"))
+        self.bidirected = nn.Parameter(torch.randn(square, generator=generator, device="cpu"))
 
     def arguments(self) -> dict[str, Any]:
         names = ("variables", "latent_size", "dropout", "withheld")
@@ -118,8 +119,9 @@ def _layers(generator: torch.Generator, *widths: int) -> nn.ModuleList:
     layers = nn.ModuleList()
     for inputs, outputs in pairwise(widths):
         layer = nn.Linear(inputs, outputs, device="meta")
-        weight = nn.init.xavier_uniform_(torch.empty(outputs, inputs), generator=generator)
-        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(outputs))
+        weight = torch.empty(outputs, inputs, device="cpu")
+        nn.init.xavier_uniform_(weight, generator=generator)
+        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(weight.new_zeros(outputs))
         layers.append(layer)
     return layers
 

@@ -71,7 +71,8 @@ class _Direct(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
         m, gradient = ctx.saved_tensors
         if torch.is_grad_enabled():  # the gradient is itself to be differentiated
-            gradient = exp_minus_identity(m).mT + torch.eye(m.shape[-1], dtype=m.dtype)
+            identity = torch.eye(m.shape[-1], dtype=m.dtype, device=m.device)
+            gradient = exp_minus_identity(m).mT + identity
         return _scaled(gradient, upstream)
 
 

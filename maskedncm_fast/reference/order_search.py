@@ -28,7 +28,7 @@ def select_parents(
     others = frozenset(range(len(outputs))) - {child}
     start = _Family(problem, child, lowest.tolist(), highest.tolist(), others, levels.tolist(), 0)
     family = start.settled(start.levels)
-    levels.copy_(torch.tensor(family.levels))
+    levels.copy_(levels.new_tensor(family.levels))
     return family.score
 
 
@@ -69,9 +69,9 @@ def place_variable(
             if change < best - _TIE:
                 best, target, changed = change, place, [*passed, mover]
     before.insert(target, before.pop(home))
-    order.copy_(torch.tensor(before))
+    order.copy_(order.new_tensor(before))
     for family in changed:
-        levels[family.child], scores[family.child] = torch.tensor(family.levels), family.score
+        levels[family.child], scores[family.child] = levels.new_tensor(family.levels), family.score
     return -best
 
 

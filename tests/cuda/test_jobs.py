@@ -1,12 +1,14 @@
 """Every neural job with device="cuda": on a pretend card with emulated kernels, and on a GPU."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import maskedncm_fast as mf
-from emulator.pretend_card import pretend_card
+from emulator.pretend_card import is_on_card, pretend_card
 from maskedncm_fast._core import backend
 from maskedncm_fast.ops import _dispatch
 from maskedncm_fast.ops._cuda import self_check
@@ -84,7 +86,7 @@ JOBS = {
     attention: {"masked_attention"},
     feedforward: {"synchronous_valuation", "acyclicity"},
     feedforward_mmd: {"synchronous_valuation", "acyclicity", "mmd"},
-    sampled_dags: set(),
+    sampled_dags: {"synchronous_valuation"},
     effect_by_vae: {"acyclicity"},
     discover_by_vae: {"acyclicity"},
     discover: {"acyclicity"},
@@ -162,6 +164,49 @@ def test_a_users_own_loop_waits_only_in_its_first_step(monkeypatch):
     assert found[0].isfinite() and found[1].isnan()
 
 
+@pytest.mark.parametrize("entry", [1.5, -1.0, np.nan])
+def test_sampling_refuses_a_bad_mask_every_time(entry):
+    with pretend_card():
+        model = mf.models.AttentionNCM([2, 3]).to("cuda")
+        model.sample(4, torch.tensor([[7, 0.5], [0, 0]], device="cuda"))
+        with pytest.raises(mf.InputError, match=r"must lie in \[0, 1\]"):
+            model.sample(4, torch.tensor([[0, entry], [0, 0]], device="cuda"))
+
+
+def test_an_unknown_code_has_no_likelihood_and_is_never_an_index():
+    """On a GPU an index out of range ends the process's use of CUDA."""
+    model, mask = mf.models.FeedForwardNCM([2, 3]), torch.zeros(2, 2)
+    codes = torch.tensor([[1, 2], [1, 3], [1, -1], [1, 0.5], [2, 2]])
+    expected = model.log_likelihood(codes[:1], mask).detach().repeat(5, 1)
+    expected[1:4, 1] = expected[4, 0] = np.nan
+    with pretend_card():
+        found = model.to("cuda").log_likelihood(codes.to("cuda"), mask.to("cuda")).cpu()
+    torch.testing.assert_close(found, expected, equal_nan=True)
+
+
+def test_a_workers_result_does_not_lean_on_its_card():
+    """A process pool would lend the worker's device memory to the parent, and then end."""
+    with pretend_card(), pytest.MonkeyPatch.context() as patch:
+        found, _ = feedforward(2, "cuda")
+        sent, reduce = [], torch.Tensor.__reduce_ex__
+        patch.setattr(torch.Tensor, "__reduce_ex__", lambda x, p: sent.append(x) or reduce(x, p))
+        copy = pickle.loads(pickle.dumps(found))
+        expected = found.upper_model.sample(50, seed=0)
+    assert sent and not any(map(is_on_card, sent))
+    pd.testing.assert_frame_equal(copy.upper_model.sample(50, seed=0), expected)
+
+
+@every_job
+def test_a_job_ignores_torchs_default_device(job):
+    """GPU users often set it to "cuda", which "meta" stands in for."""
+    _, expected = job(2, "cpu")
+    with torch.device("meta"):
+        found, numbers = job(2, "auto")
+        if hasattr(found, "sample"):
+            assert len(found.sample(3)) == 3
+    np.testing.assert_array_equal(numbers, expected)
+
+
 def test_the_pretend_card_keeps_a_gpus_rules():
     with pretend_card() as card:
         there = torch.ones(2).to("cuda") * 2
@@ -189,9 +234,6 @@ def test_a_job_runs_on_a_gpu(job):
     found, numbers = job(4, "cuda")
     assert found.device.startswith("cuda") and found.backend == "native"
     assert np.isfinite(numbers).all()
-    if job not in (
-        feedforward,
-        feedforward_mmd,
-        sampled_dags,
-    ):  # they draw from the card's own generator
+    # These draw from the card's own generator.
+    if job not in (feedforward, feedforward_mmd, sampled_dags):
         np.testing.assert_allclose(numbers, job(4, "cpu")[1], atol=1e-3)
