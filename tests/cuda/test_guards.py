@@ -133,6 +133,22 @@ def test_the_host_reads_no_values_after_the_first_step(emulator, monkeypatch):
     torch.testing.assert_close(second, first, rtol=0, atol=0)
 
 
+def test_a_compiled_step_runs_the_kernels(emulator, monkeypatch):
+    valuation, leaves = valuation_of("cpu")
+
+    def loss():
+        values = valuation(backend="native")
+        mixed = ops.masked_attention(values, values, values, backend="native")
+        return ops.mmd(mixed, values + 1, bandwidth=1.0) + ops.acyclicity(leaves[1])
+
+    expected, launches = torch.autograd.grad(loss(), leaves), len(emulator.launches)
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    with monkeypatch.context() as patch:
+        patch.delattr(torch.Tensor, "is_cpu")  # the emulator's stand-in cannot be traced
+        torch.testing.assert_close(torch.autograd.grad(compiled(), leaves), expected)
+    assert len(emulator.launches) == 2 * launches
+
+
 def test_a_bad_gate_is_an_error_at_first_and_nan_later(emulator):
     q, gate = torch.ones(1, 1, 2, 4), torch.tensor([[1, 0.5], [1.5, 0]])
     with pytest.raises(InputError, match=r"holds 1\.5"):
