@@ -58,12 +58,14 @@ def _compare(benchmark, case, ours, name, theirs, at_least, tolerance=1e-4):
     )
 
 
-def bench_attention(benchmark):
+# The smaller batch mostly times Python, and its tensors nearly fit in a large card's cache.
+@pytest.mark.parametrize("batch", [1000] if DEVICE == "cpu" else [1000, 16_000])
+def bench_attention(benchmark, batch):
     step = partial(
-        forward_and_backward, mask=token_mask(barley_adjacency()), batch=1000, device=DEVICE
+        forward_and_backward, mask=token_mask(barley_adjacency()), batch=batch, device=DEVICE
     )
     ours = step(partial(ops.masked_attention, backend="native"))
-    case = "`masked_attention`, Barley's 96-token mask, B=1000, D=32"
+    case = f"`masked_attention`, Barley's 96-token mask, B={batch:,}, D=32"
     theirs = step(scaled_dot_product_attention)
     _compare(benchmark, case, ours, "`scaled_dot_product_attention`", theirs, 3)
 
