@@ -9,7 +9,7 @@ import numpy as np
 from .._core.backend import ChosenBackend
 from .._core.errors import QueryError
 from ..data.counts import strides_of
-from ..data.grouped_counts import GroupedCounts
+from ..data.grouped_counts import GroupedBag, GroupedCounts
 from ..inference.coded_query import CodedQuery, CodedTerm
 from ..inference.elimination import Factor, marginal
 from ..inference.evaluation import estimate, needed_families
@@ -61,7 +61,12 @@ class _Batch:
         self.job, self.size = job, len(numbers)
         self.sizes = {name: len(states) for name, states in job.grouped.states.items()}
         self.resampled = job.grouped.resample(numbers)
+        self.holding: dict[str, list[tuple[GroupedBag, np.ndarray]]] = {}
+        for bag, counts in zip(job.grouped.bags, self.resampled, strict=True):
+            for name in bag.names:
+                self.holding.setdefault(name, []).append((bag, counts))
         self.tables: dict[Family, np.ndarray] = {}
+        self.kept_cells = 0
 
     def together(self, term: CodedTerm, families: list[Family]) -> np.ndarray | None:
         """None when the elimination is too large for a whole batch."""
@@ -105,7 +110,7 @@ class _Batch:
         if family not in self.tables:
             names = (*family[1], family[0])
             sizes = [self.sizes[name] for name in names]
-            pairs = zip(self.job.grouped.bags, self.resampled, strict=True)
+            pairs = min(map(self.holding.__getitem__, names), key=len)
             bag, counts = next(pair for pair in pairs if set(names) <= set(pair[0].names))
             cell = np.array(strides_of(sizes)) @ bag.codes[[bag.names.index(n) for n in names]]
             slots = (cell * self.size)[:, None] + np.arange(self.size)
@@ -114,7 +119,8 @@ class _Batch:
             totals = table.sum(axis=-2, keepdims=True)
             if self.job.fills_unseen:
                 table, totals = table + (totals == 0), np.where(totals > 0, totals, sizes[-1])
-            if sum(own.size for own in self.tables.values()) > _MOST_KEPT_CELLS:
-                self.tables.clear()
+            if self.kept_cells > _MOST_KEPT_CELLS:
+                self.tables, self.kept_cells = {}, 0
+            self.kept_cells += table.size
             self.tables[family] = table / np.where(totals > 0, totals, 1)
         return self.tables[family]

@@ -26,9 +26,13 @@ def count_cells(
         return reference_count_cells(codes, sizes, groups, weights)
     ends = list(accumulate((math.prod(sizes[c] for c in group) for group in groups), initial=0))
     counts = np.empty(ends[-1])
-    kind = np.uint8 if all(line.itemsize == 1 for line in codes) else np.uint16
-    lines = [np.ascontiguousarray(line, kind) for line in codes]
-    _native.call("count_cells", lines, np.array(sizes, np.int64), *ragged(groups), weights, counts)
+    # Columns that no group names are neither handed over nor widened.
+    used = sorted({column for group in groups for column in group}) or [0]
+    kind = np.uint8 if all(codes[column].itemsize == 1 for column in used) else np.uint16
+    lines = [np.ascontiguousarray(codes[column], kind) for column in used]
+    own_sizes, (offsets, columns) = np.array([sizes[c] for c in used], np.int64), ragged(groups)
+    places = np.searchsorted(used, columns)
+    _native.call("count_cells", lines, own_sizes, offsets, places, weights, counts)
     return [counts[start:end] for start, end in pairwise(ends)]
 
 

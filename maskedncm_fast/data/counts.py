@@ -131,8 +131,8 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
     position = {name: column for column, name in enumerate(table.names)}
     sizes = [len(table.states[name]) for name in table.names]
     bags: dict[tuple[str, ...], JointCounts] = {}
-    passes: list[dict[tuple[str, ...], list[int]]] = []
-    cells_in_pass = _MOST_CELLS_PER_PASS
+    passes: dict[tuple[type, int], dict[tuple[str, ...], list[int]]] = {}
+    cells_so_far = 0
     wanted = maximal_groups([name for name in group if name in position] for group in groups)
     for names in wanted:
         columns = [position[name] for name in names]
@@ -142,17 +142,15 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
             lines = [table.codes[column] for column in columns]
             bags[names] = JointCounts.tally(names, lines, own_sizes, table.weights)
             continue
-        if cells_in_pass + cells > _MOST_CELLS_PER_PASS:
-            passes.append({})
-            cells_in_pass = 0
-        passes[-1][names] = columns
-        cells_in_pass += cells
-    for batch in passes:
+        # A pass widens all its columns to its widest, so the wide groups have their own.
+        key = code_type(max(own_sizes)), cells_so_far // _MOST_CELLS_PER_PASS
+        passes.setdefault(key, {})[names] = columns
+        cells_so_far += cells
+    for (kind, _), batch in passes.items():
         tables = count_cells(table.codes, sizes, list(batch.values()), table.weights, backend)
         for (names, columns), counts in zip(batch.items(), tables, strict=True):
             seen = np.flatnonzero(counts)
-            own_sizes = [sizes[column] for column in columns]
-            codes = unravel(seen, own_sizes).astype(code_type(max(own_sizes)))
+            codes = unravel(seen, [sizes[column] for column in columns]).astype(kind)
             bags[names] = JointCounts(names, codes, counts[seen])
     return Counts(table.states, tuple(bags[n] for n in wanted), table.unusable, table.notes)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 import networkx as nx
@@ -71,7 +72,7 @@ class CausalModel(Saveable):
         settings = {name: state_code(name, s, self._states_of(name)) for name, s in settings_of(do)}
         order = self._usable(settings)
         if len(order) < len(self.nodes):
-            left_out = [name for name in self.nodes if name not in set(order)]
+            left_out = list(filterfalse(set(order).__contains__, self.nodes))
             warn(
                 f"The sample leaves out {', '.join(left_out)}, which the data cannot model. "
                 f"{self.unusable[next(name for name in left_out if name in self.unusable)]}"

@@ -113,6 +113,22 @@ def test_codes_are_read_in_place_only_when_they_are_codes(isa, labels, dtype, is
     np.testing.assert_array_equal(bag.counts, frame.groupby(["a", "wide"]).size())
 
 
+def test_one_wide_column_leaves_the_other_groups_uncopied(monkeypatch):
+    rows = np.arange(3000)
+    frame = pd.DataFrame({"a": rows % 2, "b": rows % 7, "c": rows % 3, "wide": rows % 300})
+    table, handed, call = load_table(frame, backend="native"), [], _native.call
+
+    def recording(name, lines, *rest):
+        handed.append([line.itemsize for line in lines])
+        return call(name, lines, *rest)
+
+    monkeypatch.setattr(_native, "call", recording)
+    bags = count_table(table, [["b", "a"], ["c", "wide"]], "native").bags
+    assert handed == [[1, 1], [2, 2]]
+    for bag in bags:
+        np.testing.assert_array_equal(bag.counts, frame.groupby(list(bag.names)).size())
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_floats_are_encoded_only_when_whole(isa, dtype):
     edges = [
