@@ -15,6 +15,7 @@ from ..reference import attention_model as parts
 from .attention_ncm import AttentionNCM
 
 _MOST_TOKENS_AT_ONCE = 2**14  # bounds the memory of a pass, and the wait for Ctrl-C
+_MOST_READS_AT_ONCE = 2**22  # of a parent's token by a row: that wait, when the parents are many
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,15 @@ class Trainer:
         losses = np.empty(len(rates))
         if self.is_fused:
             observed = (targets.offsets, targets.states, targets.frequencies)
-            settings = (np.array(optimiser), rates, self.steps_done)
-            inputs = (*self._described(rows, noise), *observed, self.state, batches, weights, noise)
-            _native.call("attention_steps", *inputs, *settings, losses)
+            fixed = (*self._described(rows, noise), *observed, self.state)
+            reads = np.diff(rows.offsets)[batches].sum() * noise.shape[-2] * self.model.blocks
+            reads *= len(rates) if batches.ndim == 1 else 1
+            size = max(1, len(rates) * _MOST_READS_AT_ONCE // max(int(reads), 1))
+            for start in range(0, len(rates), size):
+                own = slice(start, start + size)
+                inputs = (batches if batches.ndim == 1 else batches[own], weights, noise[own])
+                settings = (np.array(optimiser), rates[own], self.steps_done + start)
+                _native.call("attention_steps", *fixed, *inputs, *settings, losses[own])
         else:
             losses[:] = self._run_in_torch(rows, targets, batches, weights, noise, optimiser, rates)
         self.steps_done += len(rates)

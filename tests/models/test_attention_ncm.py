@@ -99,6 +99,16 @@ def test_training_on_both_backends_follows_torchs_adamw(isa):
     np.testing.assert_allclose(curves, [expected, expected], rtol=1e-4)
 
 
+@pytest.mark.parametrize("batches", [np.arange(25), np.arange(250).reshape(10, 25) % 40])
+def test_steps_with_many_parents_are_split_without_changing_a_bit(monkeypatch, batches):
+    rows, noise = as_rows(random_values(8)), np.random.default_rng(0).random((10, 5, 1, 2), "f4")
+    steps = np.full(25, 1 / 25, "f4"), noise, (0.9, 0.95, 1e-6, 0.1), np.linspace(3e-3, 1e-3, 10)
+    whole = Trainer(shaken(), "native", "cpu").run(*rows, batches, *steps)
+    monkeypatch.setattr("maskedncm_fast.models.attention_training._MOST_READS_AT_ONCE", 150)
+    split = Trainer(shaken(), "native", "cpu").run(*rows, batches, *steps)
+    np.testing.assert_array_equal(split, whole)
+
+
 @pytest.mark.parametrize("threads", [2, 7])  # more than the cores, so that some must fill in
 def test_threads_repeat_their_bits_and_agree_with_one(monkeypatch, threads):
     rows, rng = as_rows(random_values(60)), np.random.default_rng(0)
