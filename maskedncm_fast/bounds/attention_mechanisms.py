@@ -31,6 +31,8 @@ class TrainedNetwork:
 
 class AttentionMechanisms(Mechanisms):
     most_cells, row_cost = 2**18, 8
+    # The last that `covering` made. The two ends of a range often lack the same families.
+    _covered: AttentionMechanisms | None = None
 
     def __init__(
         self,
@@ -65,9 +67,13 @@ class AttentionMechanisms(Mechanisms):
         missing = [f for f in families if not any(f in known.misfits for known in self.networks)]
         if not missing:
             return self
-        variables = {name for child, parents in missing for name in (child, *parents)}
-        added = _converged(AttentionFit(self.counts, variables, self.config, self.run), missing)
-        covered = AttentionMechanisms(self.counts, self.config, self.run, (*self.networks, added))
+        covered = self._covered
+        if covered is None or list(covered.networks[-1].misfits) != missing:
+            variables = {name for child, parents in missing for name in (child, *parents)}
+            added = _converged(AttentionFit(self.counts, variables, self.config, self.run), missing)
+            networks = (*self.networks, added)
+            covered = AttentionMechanisms(self.counts, self.config, self.run, networks)
+            self._covered = covered
         if self.networks and (doubt := covered.doubt_about(missing)):
             warn(doubt)
         return covered
@@ -119,7 +125,7 @@ class AttentionMechanisms(Mechanisms):
         return tables
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_readers": {}}
+        return {**super().__getstate__(), "_readers": {}, "_covered": None}
 
 
 def _converged(fit: AttentionFit, families: list[Family]) -> TrainedNetwork:

@@ -7,6 +7,7 @@ from .result import Bounds, PossibleEffect
 from .study import Problem, Solution
 
 MOST_UNSUPPORTED = 0.01
+_MOST_SAMPLING_ERROR = 0.02  # as a share of the outcome's range
 
 
 def counted_range(problem: Problem, solution: Solution) -> list[Estimate]:
@@ -29,6 +30,13 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
             f"[{worst_case[0]:.4f}, {worst_case[1]:.4f}]. More rows or fewer states would help, "
             "unless those values cannot occur."
         )
+    error = max(lowest.standard_error, highest.standard_error)
+    span = max(term.payoff_range[1] - term.payoff_range[0] for term in problem.coded)
+    if isinstance(config, SearchConfig) and error > _MOST_SAMPLING_ERROR * span > 0:
+        problem.doubts.add(
+            f"The value was too costly to compute exactly, and sampling leaves a standard error of "
+            f"{error:.2g}. Raise `samples` in the config, or use fewer conditions."
+        )
     effects = tuple(
         PossibleEffect(
             found.value,
@@ -45,7 +53,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         complete=solution.complete,
         unsupported_mass=max(e.unsupported_mass for e in counted),
         worst_case=worst_case,
-        standard_error=max(lowest.standard_error, highest.standard_error),
+        standard_error=error,
         possible_effects=effects,
         lower_model=study.model(lowest.member, lowest.mechanisms),
         upper_model=study.model(highest.member, highest.mechanisms),

@@ -1,6 +1,8 @@
 """A query's value in one DAG."""
 
+import hashlib
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,11 +90,14 @@ def _estimate_term(
     filled_given, seen_given = totals[0][conditions], totals[-1][conditions]
     if filled_given <= 0:
         fate = "were never drawn" if draws else "have probability zero"
-        raise QueryError(f"The conditions of {term.text} {fate}. Use states that occur together.")
+        remedy = "Use states that occur together" + ", or raise `samples`" * bool(draws)
+        raise QueryError(f"The conditions of {term.text} {fate}. {remedy}.")
     lowest, highest = term.payoff_range
     value = min(max(filled / filled_given, lowest), highest)
     spread = math.sqrt(max(float(masses[0, -1] @ term.payoff**2) / filled_given - value**2, 0))
-    error = spread / math.sqrt(draws * filled_given) if draws else 0.0
+    kept = draws * filled_given
+    # Draws that all agree have no spread, yet the next one could have differed.
+    error = max(spread / math.sqrt(kept), (highest - lowest) / (kept + 1)) if draws else 0.0
     missing = max(totals[0][0] - totals[-1][0], 0.0)
     if not missing:
         return Estimate(value, 0.0, 0.0, (value, value), error, spread)
@@ -109,7 +114,7 @@ def _eliminated_masses(
     events += [(name, mask, False) for name, mask in term.also.items()]
     # Queries that differ only in the first outcome's states share their elimination.
     described = tuple((name, mask.tobytes(), is_given) for name, mask, is_given in events)
-    key = (tuple(families), tuple(term.do.items()), term.outcome, described)
+    key = (_compact(families), tuple(term.do.items()), term.outcome, described)
     if (masses := mechanisms.cache.get(key)) is not None:
         return masses
     if max(map(mechanisms.cells, families), default=0) > most_cells:
@@ -129,6 +134,13 @@ def _eliminated_masses(
     }
     masses = marginal(factors, mechanisms.sizes, keep, mechanisms.backend)
     return None if masses is None else mechanisms.cache.put(key, masses)
+
+
+def _compact(families: list[Family]) -> Hashable:
+    """The cache bounds its memory on the understanding that keys are small."""
+    if len(families) <= 64:
+        return tuple(families)
+    return hashlib.sha256(repr(families).encode()).digest()
 
 
 def _factor(family: Family, do: dict[str, int], mechanisms: Mechanisms) -> Factor:

@@ -153,6 +153,29 @@ def test_sampling_stands_in_where_elimination_would_not_fit(monkeypatch, rows):
     assert sampled.unsupported_mass == pytest.approx(exact.unsupported_mass, abs=0.005)
 
 
+def test_a_value_from_a_few_draws_that_agree_does_not_pass_for_exact(monkeypatch):
+    rows = np.arange(20_000)
+    frame = pd.DataFrame({"z": rows < 20, "x": rows % 2, "y": rows % 10 < 9})
+    graph, query = nx.DiGraph([("z", "y"), ("x", "y")]), "P(y=true | do(x=1), z=true)"
+    monkeypatch.setattr(Mechanisms, "most_cells", 3)
+    config = mf.ExactConfig(samples=5000)  # so about five meet the condition
+    found = [
+        mf.bound(frame, graph, query, method="exact", config=config, seed=s) for s in range(10)
+    ]
+    assert any(result.lower == 1 for result in found)
+    for result in found:
+        assert result.lower == pytest.approx(0.8, abs=3 * result.standard_error)
+        assert "Raise `samples`" in result.warnings[0]
+
+
+def test_ends_in_one_dag_train_the_rest_of_it_once():
+    kite = mf.simulate("kite", rows=2000)
+    graph = nx.DiGraph([("Z", "X"), ("X", "Y"), ("Y", "W")])
+    result = mf.bound(kite.data, graph, "P(Y=1 | do(X=0))", method="attention")
+    assert len(result.lower_model.networks) == 2
+    assert result.lower_model.networks[1] is result.upper_model.networks[1]
+
+
 @pytest.mark.parametrize("method", ["exact", "attention"])
 def test_the_order_of_columns_rows_and_nodes_changes_nothing(method):
     kite = mf.simulate("kite", rows=2000)
