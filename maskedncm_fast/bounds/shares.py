@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import starmap
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from ..graphs.members import UncountableError
 from ..graphs.pdag import Pdag
 from ..inference.members import ParentSets
 from ..inference.query import Query
+from .edge_shares import forward_shares
 
 _EDGE_COLUMNS = (
     "a b narrows_at_worst narrows_on_average share_a_to_b "
@@ -80,15 +80,7 @@ def rank_edges(graph: Graph, values: dict[ParentSets, float]) -> pd.DataFrame:
 
 
 def _forward_shares(part: Pdag) -> list[float]:
-    """For each undirected edge (a, b), the share of the members that have a -> b."""
-
-    def having(a: int, b: int) -> Pdag:
-        oriented = part.copy()
-        oriented.assume(a, b)
-        return oriented
-
-    edges = part.undirected_edges()
     try:
-        return shares_of(part, starmap(having, edges))
+        return forward_shares(part)
     except UncountableError:
-        return [math.nan] * len(edges)
+        return [math.nan] * len(part.undirected_edges())
