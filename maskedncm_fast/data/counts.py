@@ -112,13 +112,14 @@ class Counts:
 
     def _grid(self, bag: JointCounts, names: Sequence[str]) -> np.ndarray | None:
         """The counts with an axis for each of `names`, if their bag is small."""
-        if (grid := self._grids.get(bag.names)) is None:
+        if bag.names not in self._grids:
             shape = [self.sizes[name] for name in bag.names]
             if len(shape) > _MOST_GRID_AXES or math.prod(shape) > _MOST_GRID_CELLS:
                 return None
-            grid = np.zeros(shape)
-            np.add.at(grid, tuple(bag.codes), bag.counts)
-            self._grids[bag.names] = grid
+            cells = np.zeros(shape)
+            np.add.at(cells, tuple(bag.codes), bag.counts)
+            self._grids[bag.names] = cells
+        grid = self._grids[bag.names]
         return np.einsum(grid, range(grid.ndim), [bag.names.index(name) for name in names])
 
     @cached_property
@@ -150,7 +151,7 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
         tables = count_cells(table.codes, sizes, list(batch.values()), table.weights, backend)
         for (names, columns), counts in zip(batch.items(), tables, strict=True):
             seen = np.flatnonzero(counts)
-            codes = unravel(seen, [sizes[column] for column in columns]).astype(kind)
+            codes: np.ndarray = unravel(seen, [sizes[column] for column in columns]).astype(kind)
             bags[names] = JointCounts(names, codes, counts[seen])
     return Counts(table.states, tuple(bags[n] for n in wanted), table.unusable, table.notes)
 
