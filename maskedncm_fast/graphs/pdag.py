@@ -90,7 +90,11 @@ class Pdag:
         Either direction leaves a member, because Meek's rules are complete.
         """
         self.orient(a, b)
-        return [(a, b), *self.close({a, b, *self.neighbours[a]})]
+        return [(a, b), *self.close(self._reach_of(a, b))]
+
+    def _reach_of(self, a: int, b: int) -> set[int]:
+        """An end of each edge that a new a -> b may compel: it lies at b, or beside both."""
+        return {b, *(self.neighbours[a] & self.adjacent[b])}
 
     def close(self, around: Iterable[int] | None = None) -> list[Arc]:
         """Apply Meek's four rules until none fires. The graph must have a member."""
@@ -103,7 +107,7 @@ class Pdag:
                     if self._is_compelled(a, b):
                         self.orient(a, b)
                         oriented.append((a, b))
-                        waiting.update((a, b), self.neighbours[a])
+                        waiting |= self._reach_of(a, b)
                         break
         return oriented
 
