@@ -129,10 +129,20 @@ class _PolicySearch:
         if self.learner and self.config.finalists and self.values:
             # Values from early in training are stale.
             self._judge([_Candidate(m) for m in self._extremes(4 * self.config.finalists)])
+            chosen += self._improved_by_counts(self._extremes(self.config.finalists))
         elif self.config.finalists:
             self._climb(min)
             self._climb(max)
         return list(dict.fromkeys([*chosen, *self._extremes(self.config.finalists)]))
+
+    def _improved_by_counts(self, members: list[Member]) -> list[Member]:
+        """The counts lead the climb, since the network has not met the families along it."""
+        counted = _PolicySearch(self.problem, self.config, None)
+        counted.candidates = self.candidates
+        counted._judge([_Candidate(member) for member in members])
+        counted._climb(min)
+        counted._climb(max)
+        return counted._extremes(1)
 
     def _climb(self, best_of: Callable[..., Member]) -> None:
         """From the best member seen, turn one edge at a target for as long as that helps."""

@@ -84,3 +84,13 @@ def test_the_policy_takes_over_when_parent_sets_are_too_many():
     exact = mf.bound(*arguments, method="exact")
     assert (found.search, found.complete, len(exact.effects)) == ("policy", False, 64)
     assert (found.lower, found.upper) == pytest.approx((exact.lower, exact.upper), abs=0.005)
+
+
+def test_the_counts_lead_a_networks_search_to_members_that_its_policy_missed():
+    names = [f"v{i}" for i in range(7)]
+    clique = mf.simulate(mf.Graph(names, undirected=itertools.combinations(names, 2)), rows=50_000)
+    arguments = (clique.data, clique.graph, "P(v0=1 | do(v1=0))")
+    config = mf.AttentionConfig(policy_iterations=1, orders_per_iteration=1)
+    found = mf.bound(*arguments, method="attention", search="policy", config=config)
+    exact = mf.bound(*arguments, method="exact")
+    assert (found.lower, found.upper) == pytest.approx((exact.lower, exact.upper), abs=0.005)
