@@ -68,7 +68,8 @@ void expand_basis(In<double> x, int64_t rows, In<int64_t> source, In<double> sta
           store_first(ramp + k, min(splat(1.), max(Vec<double>{}, rise)), rest);
         }
         for (int64_t k = 0; k < 2 * jumps; k += 2) {
-          ramp[ramps + k / 2] = (values[pairs[k]] > cuts[k]) & (values[pairs[k + 1]] > cuts[k + 1]);
+          ramp[ramps + k / 2] =
+              int(values[pairs[k]] > cuts[k]) & int(values[pairs[k + 1]] > cuts[k + 1]);
         }
       }
       product(height, padded, depth, row_major(left.data(), depth), right.data(), padded,

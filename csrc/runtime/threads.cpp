@@ -6,10 +6,12 @@
 #include <thread>
 #include <vector>
 
-#ifdef _OPENMP
+#ifdef __linux__
 #include <dlfcn.h>
-#include <omp.h>
 #include <pthread.h>
+#endif
+#ifdef _OPENMP
+#include <omp.h>
 #endif
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -48,14 +50,27 @@ struct Progress {
   alignas(128) std::atomic<std::int64_t> finished{0};
 };
 
-#ifdef _OPENMP
+#ifdef __linux__
 bool pool_was_lost = false;
 
 // A child inherits OpenMP's record of its pool but not the threads, and would wait for them for
 // ever. Ending the pool before the fork lets both processes start a new one, for torch as well.
-int (*end_pool)(int) = nullptr;
+using EndPool = int (*)(int);
+constexpr int kSoftPause = 1;
+EndPool end_pool = nullptr;
 thread_local bool pool_was_ended = false;
-void before_fork() { pool_was_ended = end_pool && end_pool(/*omp_pause_soft*/ 1) == 0; }
+
+EndPool end_pool_in(void* library) {
+  return reinterpret_cast<EndPool>(dlsym(library, "omp_pause_resource_all"));
+}
+
+void before_fork() {
+  pool_was_ended = end_pool && end_pool(kSoftPause) == 0;
+  // torch's pool is another one when this module was built with no OpenMP, or with Clang's.
+  if (const EndPool other = end_pool_in(RTLD_DEFAULT); other && other != end_pool)
+    other(kSoftPause);
+}
+
 void in_child() { pool_was_lost |= !pool_was_ended; }
 #endif
 
@@ -87,9 +102,11 @@ void prepare_for_forks() {
   Dl_info runtime;
   if (dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &runtime)) {
     if (void* library = dlopen(runtime.dli_fname, RTLD_LAZY | RTLD_NOLOAD)) {
-      end_pool = reinterpret_cast<int (*)(int)>(dlsym(library, "omp_pause_resource_all"));
+      end_pool = end_pool_in(library);
     }
   }
+#endif
+#ifdef __linux__
   pthread_atfork(before_fork, nullptr, in_child);
 #endif
 }
