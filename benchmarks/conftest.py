@@ -8,6 +8,10 @@ import harness
 from maskedncm_fast import _native
 
 
+def pytest_configure():
+    harness.keep_freed_memory()
+
+
 @pytest.fixture
 def compare(benchmark):
     """Times `ours` against the fastest of `baselines`, and reports the ratio with both times."""

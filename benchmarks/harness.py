@@ -1,5 +1,6 @@
 """Rows of the results table, and the interleaved timing behind each ratio."""
 
+import ctypes
 import platform
 import statistics
 import subprocess
@@ -42,6 +43,14 @@ def duration(seconds):
             count = seconds / size
             return f"{count:,.0f} {unit}" if count >= 100 else f"{count:.3g} {unit}"
     return f"{seconds * 1e6:.3g} µs"
+
+
+def keep_freed_memory():
+    """Otherwise one side pays for handing the other's memory back, and for faulting in its own."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_max = -1, -4
+        mallopt(trim_threshold, -1)
+        mallopt(mmap_max, 0)
 
 
 def seconds_of(work, repeats=1):

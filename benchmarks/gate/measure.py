@@ -1,7 +1,6 @@
 """Times the gate's workloads in this process, and prints the result as JSON."""
 
 import argparse
-import ctypes
 import gc
 import importlib
 import json
@@ -17,14 +16,6 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
 
 PASSES, SECONDS_PER_VISIT = 4, 0.03
-
-
-def keep_freed_memory():
-    """Page faults would otherwise depend on what ran before, and cost a virtual machine dearly."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_max = -1, -4
-        mallopt(trim_threshold, 2**30)
-        mallopt(mmap_max, 0)
 
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -98,7 +89,7 @@ def main():
     if _native.obstacle():
         sys.exit(f"The gate times the native kernels, but {_native.obstacle()}.")
     warnings.simplefilter("ignore")
-    keep_freed_memory()
+    harness.keep_freed_memory()
     known = workloads()
     if unknown := {*options.names, options.plant} - {*known, None}:
         sys.exit(f"No workload is called {', '.join(unknown)}. There are: {', '.join(known)}.")

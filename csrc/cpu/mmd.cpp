@@ -7,11 +7,13 @@
 //                 done as `parts` calls.
 // x_slope         d value / d x, shaped as x, or empty when it is not wanted. Likewise y_slope.
 // Work split      Square tiles of pairs, dealt to the workers in turn. Only one tile is ever
-//                 stored, and a tile within one sample also stands for its mirror image.
+//                 stored, and a tile within one sample also stands for its mirror image. Tiles
+//                 that add to no gradient go last, to whichever worker is free.
 // Accuracy        Distances come from products only while every point is within a few bandwidths of
 //                 x's mean. Otherwise they come from differences, which do not cancel.
 // Repeatable      The same inputs and thread count give the same bits.
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "cpu/gemm.h"
@@ -144,9 +146,10 @@ void tile_distances_by_product(const Points<T>& a, int64_t i, const Points<T>& b
           });
 }
 
-// Turns squared distances into weight * kernel, zero in the padding, and returns their sum.
+// Turns squared distances into weight * kernel, zero in the padding. Returns the kernel's sum, and
+// adds each column's to `masses` if that is given.
 template <bool are_near, class T>
-double tile_kernel(int64_t rows, const T* present, T rate, T weight, T* tile) {
+double tile_kernel(int64_t rows, const T* present, T rate, T weight, T* tile, T* masses) {
   double total = 0;
   for (int64_t column = 0; column < kTile; column += kLanes<T>) {
     const Vec<T> factor = load(present + column) * weight;
@@ -158,6 +161,7 @@ double tile_kernel(int64_t rows, const T* present, T rate, T weight, T* tile) {
       sum += kernel;
     }
     total += lane_sum(sum * load(present + column));
+    if (masses) store(masses + column, load(masses + column) + sum * factor);
   }
   return total;
 }
@@ -166,11 +170,11 @@ template <class T>
 struct alignas(128) Worker {
   Pull<T> pulls[2];
   Aligned<T> tile{kTile * kTileStride};
-  double value = 0;
 
-  // Adds the pairs between tile i of a and tile j of b, each counted twice with this weight.
-  void add_tile(const Points<T>& a, int64_t i, Pull<T>& a_pull, const Points<T>& b, int64_t j,
-                Pull<T>& b_pull, T rate, double weight) {
+  // The value of the pairs between tile i of a and tile j of b, each counted twice with this
+  // weight.
+  double add_tile(const Points<T>& a, int64_t i, Pull<T>& a_pull, const Points<T>& b, int64_t j,
+                  Pull<T>& b_pull, T rate, double weight) {
     const int64_t dimensions = a.dimensions, rows = a.size_of(i), columns = b.size_of(j);
     const int64_t a_first = a.at(i * kTile, 0), b_first = b.at(j * kTile, 0);
     const bool diagonal = &a == &b && i == j, are_near = !a.exact.data();
@@ -181,16 +185,18 @@ struct alignas(128) Worker {
     }
     const T* present = &b.columns[b_first + dimensions * kTile];
     const auto kernel = are_near && !diagonal ? tile_kernel<true, T> : tile_kernel<false, T>;
-    value += (diagonal ? 1 : 2) * weight * kernel(rows, present, rate, T(weight), tile.data());
+    T* masses = b_pull.wanted ? &b_pull.columns[b_first + dimensions * kTile] : nullptr;
+    const double sum = kernel(rows, present, rate, T(weight), tile.data(), masses);
     if (b_pull.wanted) {
-      gemm(dimensions + 1, kTile, rows, row_major(&a.columns[a_first], kTile), tile.data(),
-           kTileStride, &b_pull.columns[b_first], kTile, true);
+      gemm(dimensions, kTile, rows, row_major(&a.columns[a_first], kTile), tile.data(), kTileStride,
+           &b_pull.columns[b_first], kTile, true);
     }
     if (a_pull.wanted && !diagonal) {
       const int64_t stride = a.row_stride;
       gemm(rows, stride, columns, row_major(tile.data(), kTileStride), &b.rows[j * kTile * stride],
            stride, &a_pull.rows[i * kTile * stride], stride, true);
     }
+    return (diagonal ? 1 : 2) * weight * sum;
   }
 };
 
@@ -243,23 +249,38 @@ double discrepancy(const Settings& s, const T* x, const T* y, T* x_slope, T* y_s
     for (Points<T>& sample : samples) sample.keep_exact();
   }
 
+  // A sum for each worker, and then one for each row of tiles within a sample that has no gradient.
+  const int64_t free_rows[2] = {x_slope ? 0 : samples[0].tiles, y_slope ? 0 : samples[1].tiles};
+  std::vector<double> sums(workers.size() + free_rows[0] + free_rows[1]);
+  Dealer dealer(free_rows[0] + free_rows[1]);
   for_each_worker(workers.size(), [&](int index) {
     Worker<T>& worker = workers[index];
     worker.pulls[0] = {samples[0], x_slope != nullptr};
     worker.pulls[1] = {samples[1], y_slope != nullptr};
+    const auto add_tile = [&](int a, int64_t i, int b, int64_t j) {
+      return worker.add_tile(samples[a], i, worker.pulls[a], samples[b], j, worker.pulls[b],
+                             T(-precision / 2), weights[a + b]);
+    };
+    double sum = 0;
     int64_t turn = s.part * workers.size() + index;
     for (int a = 0; a < 2; ++a) {
-      for (int b = 0; b <= a; ++b) {
+      for (int b = 0; b < a + !free_rows[a]; ++b) {
         for (int64_t i = 0; i < samples[a].tiles; ++i) {
           const int64_t end = a == b ? i + 1 : samples[b].tiles;
-          for (; turn < end; turn += shares) {
-            worker.add_tile(samples[a], i, worker.pulls[a], samples[b], turn, worker.pulls[b],
-                            T(-precision / 2), weights[a + b]);
-          }
+          for (; turn < end; turn += shares) sum += add_tile(a, i, b, turn);
           turn -= end;
         }
       }
     }
+    sums[index] = sum;
+    dealer.take_each([&](int64_t item) {
+      const int side = item >= free_rows[0];
+      const int64_t i = free_rows[0] + side * free_rows[1] - 1 - item;  // the longest first
+      double own = 0;
+      for (int64_t j = (s.part + item) % s.parts; j <= i; j += s.parts)
+        own += add_tile(side, i, side, j);
+      sums[workers.size() + item] = own;
+    });
   });
 
   for_each_tile([&](int side, int64_t tile) {
@@ -268,9 +289,7 @@ double discrepancy(const Settings& s, const T* x, const T* y, T* x_slope, T* y_s
       add_slope(samples[side], tile, worker.pulls[side], T(2 * precision), slope);
     }
   });
-  double value = s.unbiased || s.part > 0 ? 0 : 1 / n + 1 / m;
-  for (const Worker<T>& worker : workers) value += worker.value;
-  return value;
+  return std::accumulate(sums.begin(), sums.end(), s.unbiased || s.part > 0 ? 0 : 1 / n + 1 / m);
 }
 
 template <class T>

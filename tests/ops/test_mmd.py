@@ -55,6 +55,14 @@ def test_threads_and_short_calls_change_nothing(monkeypatch):
     monkeypatch.setattr(importlib.import_module(ops.mmd.__module__), "_OPERATIONS_PER_CALL", 2e6)
     got = with_gradients(native, x, y, torch.float64, bandwidth=1)
     torch.testing.assert_close(got, want, rtol=1e-11, atol=1e-14)
+    for wanted in ([], [0], [1]):
+        pair = [t.double().requires_grad_(side in wanted) for side, t in enumerate((x, y))]
+        value = native(*pair, bandwidth=1)
+        assert value == native(*pair, bandwidth=1)
+        torch.testing.assert_close(value, want[0], rtol=1e-11, atol=1e-14)
+        for side in wanted:
+            (slope,) = torch.autograd.grad(value, pair[side])
+            torch.testing.assert_close(slope, want[1 + side], rtol=1e-11, atol=1e-14)
 
 
 def test_samples_far_from_the_origin_keep_their_digits():
