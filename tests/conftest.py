@@ -38,6 +38,11 @@ def public_data():
     return Path(folder)
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Archives hold the time they were made, and parallel runs must agree on every test's name.
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         from maskedncm_fast._native import cuda
