@@ -6,22 +6,23 @@
 // counts      The tables, end to end.
 // Work split  Threads take tiles of rows, which stay in cache for every table.
 // Method      A small unweighted table is counted 64 rows at a time, by intersecting bit sets.
-//             Any other is a histogram.
+//             Any other is a histogram. Intersecting one tile's sets hides the wait for the next
+//             tile's codes.
+#include <utility>
 #include <vector>
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 #include "cpu/cell_index.h"
+#include "cpu/row_sets.h"
 #include "runtime/threads.h"
 
 namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
-using Word = std::uint64_t;
-constexpr int64_t kTile = 8192, kWords = kTile / 64, kMostBitSetCells = 128, kMostDepth = 8;
-constexpr int64_t kAhead = 32;  // cache lines on their way from memory
+constexpr int64_t kMostBitSetCells = 128, kMostDepth = 8, kNoTile = -1, kLineBytes = 64;
+// One core fills the memory bus only with several columns, and many rows of each, on their way.
+constexpr int64_t kStreams = 4, kRowsAhead = 2048;
+// How much of the next tile is fetched early, so that it stays in the second level of cache.
+constexpr int64_t kEarlyColumns = 48, kBytesPerFetch = 1024;
 
 struct Group {
   std::vector<int64_t> columns, strides;  // without columns of one state
@@ -29,111 +30,38 @@ struct Group {
   bool by_bits;
 };
 
-// One bit for each of 64 codes: whether it is `state`.
-template <class Code>
-MASKEDNCM_INLINE Word matches(const Code* codes, Code state) {
-  Word word = 0;
-  if constexpr (sizeof(Code) == 1) {
-#if defined(__AVX512BW__)
-    word = _mm512_cmpeq_epi8_mask(_mm512_loadu_si512(codes), _mm512_set1_epi8(char(state)));
-#elif defined(__AVX2__)
-    for (int part = 0; part < 2; ++part) {
-      const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes) + part);
-      const int bits =
-          _mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(char(state))));
-      word |= Word(std::uint32_t(bits)) << (32 * part);
-    }
-#else
-    // Every column puts its rows in the same order within a word, and nothing else matters.
-    using Bytes = VectorOf<std::uint8_t, 16>;
-    Bytes::type bits{};
-    MASKEDNCM_UNROLL
-    for (int part = 0; part < 4; ++part) {
-      const Bytes::type bytes = *reinterpret_cast<const Bytes::unaligned*>(codes + 16 * part);
-      bits |= Bytes::type(bytes == state) & std::uint8_t(1 << part);
-    }
-    const auto halves = VectorOf<Word, 16>::type(bits);
-    word = halves[0] | halves[1] << 4;
-#endif
-  } else {
-    for (int row = 0; row < 64; ++row) word |= Word(codes[row] == state) << row;
-  }
-  return word;
-}
-
-// Adds three bits in each position. Their sum is left in `low`, and the carry is returned.
-MASKEDNCM_INLINE Vec<Word> carry_save(Vec<Word>& low, Vec<Word> a, Vec<Word> b) {
-  const Vec<Word> odd = a ^ b, carry = (a & b) | (odd & low);
-  low ^= odd;
-  return carry;
-}
-
-MASKEDNCM_INLINE int64_t set_bits(Vec<Word> words) {
-  int64_t count = 0;
-  MASKEDNCM_UNROLL
-  for (int lane = 0; lane < kLanes<Word>; ++lane) count += __builtin_popcountll(words[lane]);
-  return count;
-}
-
-// The size of a tile's intersection. Harley and Seal's adders leave an eighth of the words to
-// count.
-template <bool keep>
-MASKEDNCM_INLINE int64_t intersect(const Word* __restrict a, const Word* __restrict b,
-                                   Word* __restrict both) {
-  Vec<Word> ones{}, twos{}, fours{};
-  int64_t eights = 0;
-  for (int64_t word = 0; word < kWords;) {
-    const auto one = [&] {
-      const Vec<Word> common = load(a + word) & load(b + word);
-      if (keep) store(both + word, common);
-      word += kLanes<Word>;
-      return common;
-    };
-    const auto two = [&] { return carry_save(ones, one(), one()); };
-    const auto four = [&] { return carry_save(twos, two(), two()); };
-    eights += set_bits(carry_save(fours, four(), four()));
-  }
-  return 8 * eights + 4 * set_bits(fours) + 2 * set_bits(twos) + set_bits(ones);
-}
-
 // Counts whole tiles by bit sets. In its tables state 0 stands for "any state" until finish().
+template <class Code>
 class BitCounter {
  public:
-  BitCounter(In<int64_t> sizes, const std::vector<Group>& groups)
+  BitCounter(Lines<Code> codes, In<int64_t> sizes, const std::vector<Group>& groups)
       : sizes_(sizes), first_set_(sizes.size, -1), scratch_(kMostDepth * kWords) {
-    int64_t sets = 0;
     for (const Group& group : groups) {
       for (int64_t column : group.columns) {
-        if (group.by_bits && first_set_[column] < 0) {
-          columns_.push_back(column);
-          first_set_[column] = sets;
-          sets += sizes[column] - 1;
+        if (!group.by_bits || first_set_[column] >= 0) continue;
+        first_set_[column] = int64_t(sources_.size());
+        for (int64_t state = 1; state < sizes[column]; ++state) {
+          sources_.push_back({codes[column], Code(state)});
         }
+        if (int64_t(early_columns_.size()) < kEarlyColumns) early_columns_.push_back(codes[column]);
       }
     }
-    sets_ = Aligned<Word>(sets * kWords, false);
-    set_sizes_.resize(sets);
+    sets_ = Aligned<Word>(int64_t(sources_.size()) * kWords, false);
+    set_sizes_.resize(sources_.size());
   }
 
-  template <class Code>
-  void read_tile(Lines<Code> codes, int64_t first) {
-    for (std::size_t i = 0; i < columns_.size(); ++i) {
-      const int64_t column = columns_[i];
-      const Code* own = codes[column] + first;
-      const Code* next = codes[columns_[std::min(i + 1, columns_.size() - 1)]] + first;
-      for (int64_t state = 1; state < sizes_[column]; ++state) {
-        const int64_t set = first_set_[column] + state - 1;
-        Word* __restrict words = &sets_[set * kWords];
-        int64_t size = 0;
-        for (int64_t word = 0; word < kWords; ++word) {
-          // The next column is far away, where the processor's own prefetcher will not look.
-          const int64_t ahead = word + kAhead;
-          __builtin_prefetch(ahead < kWords ? own + 64 * ahead : next + 64 * (ahead - kWords));
-          words[word] = matches(own + 64 * word, Code(state));
-          size += __builtin_popcountll(words[word]);
-        }
-        set_sizes_[set] = size;
-      }
+  // `next_tile` is the whole tile that will be read after this one, or kNoTile.
+  void read_tile(int64_t tile, int64_t next_tile) {
+    const int64_t sets = int64_t(sources_.size());
+    int64_t set = 0;
+    for (; set + kStreams <= sets; set += kStreams) read_sets<kStreams>(set, tile * kTile);
+    for (; set < sets; ++set) read_sets<1>(set, tile * kTile);
+    next_row_ = next_tile * kTile;
+    fetched_rows_ = next_tile == kNoTile ? early_columns_.size() * kTile : 0;
+    for (set = 0; set < sets; ++set) {
+      const Word* words = &sets_[set * kWords];
+      set_sizes_[set] = intersect<false>(words, words, nullptr);
+      fetch_early();
     }
   }
 
@@ -152,6 +80,50 @@ class BitCounter {
   }
 
  private:
+  // A set holds the rows in which this column has this state.
+  struct Source {
+    const Code* column;
+    Code state;
+  };
+
+  template <int locality>
+  static MASKEDNCM_INLINE void prefetch(const Code* codes, int64_t bytes) {
+    MASKEDNCM_UNROLL
+    for (int64_t at = 0; at < bytes; at += kLineBytes) {
+      __builtin_prefetch(codes + at / sizeof(Code), 0, locality);
+    }
+  }
+
+  template <int streams>
+  void read_sets(int64_t first_set, int64_t first_row) {
+    constexpr int64_t rows_per_vector = 8 * kVectorBytes;
+    const int64_t last_set = int64_t(sources_.size()) - 1;
+    const Code *own[streams], *next[streams];
+    Code states[streams];
+    for (int i = 0; i < streams; ++i) {
+      own[i] = sources_[first_set + i].column + first_row;
+      next[i] = sources_[std::min(first_set + streams + i, last_set)].column + first_row;
+      states[i] = sources_[first_set + i].state;
+    }
+    Word* words = &sets_[first_set * kWords];
+    for (int64_t row = 0; row < kTile; row += rows_per_vector) {
+      // The next columns are far away, where the processor's own prefetcher will not look.
+      const Code* const* coming = row + kRowsAhead < kTile ? own : next;
+      MASKEDNCM_UNROLL
+      for (int i = 0; i < streams; ++i) {
+        prefetch<3>(coming[i] + (row + kRowsAhead) % kTile, rows_per_vector * sizeof(Code));
+        store(words + i * kWords + row / 64, matches(own[i] + row, states[i]));
+      }
+    }
+  }
+
+  MASKEDNCM_INLINE void fetch_early() {
+    const std::size_t column = fetched_rows_ / kTile;
+    if (column >= early_columns_.size()) return;
+    prefetch<2>(early_columns_[column] + next_row_ + fetched_rows_ % kTile, kBytesPerFetch);
+    fetched_rows_ += kBytesPerFetch / sizeof(Code);
+  }
+
   // Counts each way to narrow `rows` (null for all) by states of the columns from `from` on.
   void descend(const Group& group, std::size_t from, const Word* rows, double* cell) {
     for (std::size_t axis = from; axis < group.columns.size(); ++axis) {
@@ -164,6 +136,7 @@ class BitCounter {
         const int64_t count = !rows     ? set_sizes_[set]
                               : is_last ? intersect<false>(rows, own, both)
                                         : intersect<true>(rows, own, both);
+        if (rows) fetch_early();
         double* narrower = cell + state * group.strides[axis];
         *narrower += double(count);
         if (count && !is_last) descend(group, axis + 1, rows ? both : own, narrower);
@@ -172,8 +145,12 @@ class BitCounter {
   }
 
   In<int64_t> sizes_;
-  std::vector<int64_t> columns_, first_set_, set_sizes_;
+  std::vector<Source> sources_;
+  std::vector<int64_t> first_set_, set_sizes_;
   Aligned<Word> sets_, scratch_;
+  std::vector<const Code*> early_columns_;
+  int64_t next_row_ = 0;
+  std::size_t fetched_rows_ = 0;  // of the early columns, end to end
 };
 
 template <class Code>
@@ -241,24 +218,31 @@ void count_cells(Lines<Code> codes, In<int64_t> sizes, In<int64_t> group_offsets
       add_histogram(group, codes, first, std::min(rows, first + kTile), weights,
                     tables + group.offset);
     };
-    BitCounter bits(sizes, groups);
+    BitCounter<Code> bits(codes, sizes, groups);
     bool has_last_rows = false;
-    const auto count_tile = [&](int64_t tile) {
-      const bool is_whole = (tile + 1) * kTile <= rows;
-      has_last_rows |= !is_whole;
-      if (!is_whole) return;
-      bits.read_tile(codes, tile * kTile);
+    int64_t held = kNoTile;
+    // A tile is held until the one after it is known.
+    const auto count_held = [&](int64_t next) {
+      const int64_t tile = std::exchange(held, next);
+      if (tile == kNoTile) return;
+      bits.read_tile(tile, next);
       for (const Group& group : groups) {
         group.by_bits ? bits.count(group, tables + group.offset)
                       : by_histogram(group, tile * kTile);
       }
     };
+    const auto take = [&](int64_t tile) {
+      const bool is_whole = (tile + 1) * kTile <= rows;
+      has_last_rows |= !is_whole;
+      if (is_whole) count_held(tile);
+    };
     if (weights.empty()) {
-      dealer.take_each(count_tile);
+      dealer.take_each(take);
     } else {
       // Weights may be fractions, whose sum depends on their order.
-      for (int64_t tile = worker; tile < tiles; tile += workers) count_tile(tile);
+      for (int64_t tile = worker; tile < tiles; tile += workers) take(tile);
     }
+    count_held(kNoTile);
     for (const Group& group : groups) {
       if (group.by_bits) bits.finish(group, tables + group.offset);
       if (has_last_rows) by_histogram(group, rows / kTile * kTile);

@@ -31,6 +31,22 @@ def test_native_counts_equal_numpys(isa, rows, widest, weighted):
         np.testing.assert_array_equal(reference, expected)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_bit_sets_count_any_number_of_columns_however_lopsided(isa, seed):
+    rng = np.random.default_rng(seed)
+    rows, sizes = rng.integers(8192, 7 * 8192), rng.integers(1, 6, 3 + 13 * seed).tolist()
+    # Columns that are nearly constant fill every counter of an intersection, or none.
+    chances = [rng.dirichlet(np.full(size, 0.1)) for size in sizes]
+    kind = [np.uint8, np.uint16][seed % 2]
+    codes = [rng.choice(len(own), rows + 1, p=own).astype(kind)[1:] for own in chances]
+    groups = [rng.permutation(len(sizes))[: rng.integers(1, 4)].tolist() for _ in sizes]
+    with two_threads():
+        tables = count_cells(codes, sizes, groups, None, "native")
+    for group, table in zip(groups, tables, strict=True):
+        cells = np.ravel_multi_index([codes[c] for c in group], [sizes[c] for c in group])
+        np.testing.assert_array_equal(table, np.bincount(cells, minlength=len(table)))
+
+
 def test_codes_out_of_range_stay_inside_the_tables(isa):
     codes = np.full((2, 20_000), 255, np.uint8)
     assert [t.sum() for t in count_cells(codes, [2, 200], [[0], [0, 1]], None, "native")] == [
