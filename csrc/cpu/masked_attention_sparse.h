@@ -17,6 +17,8 @@ class SparseAttention {
     for (int64_t a = slice.first; a < slice.last; ++a) {
       const int64_t start = readable.start(a), count = readable.start(a + 1) - start;
       const T* weights = weights_.data() + (start - base);
+      fetch_from_next(slice.v, sizes_.keys, a, value_width);
+      fetch_from_next(slice.out, sizes_.queries, a, value_width);
       weighted_sum(slice.out + a * value_width, normaliser(weights, count), weights,
                    readable.keys.data() + start, count, slice.v, value_width);
     }
@@ -33,6 +35,11 @@ class SparseAttention {
       const std::int32_t* keys = readable.keys.data() + start;
       T* weights = weights_.data() + (start - base);
       const T* upstream = slice.upstream + a * value_width;
+      fetch_from_next(slice.v, sizes_.keys, a, value_width);
+      fetch_from_next(slice.upstream, sizes_.queries, a, value_width);
+      fetch_from_next(slice.q_grad, sizes_.queries, a, width);
+      fetch_from_next(slice.k_grad, sizes_.keys, a, width);
+      fetch_from_next(slice.v_grad, sizes_.keys, a, value_width);
       const T inverse = normaliser(weights, count);
       T mean = 0;
       for (int64_t e = 0; e < count; ++e) {
@@ -56,6 +63,17 @@ class SparseAttention {
   int64_t width() const { return fixed_width ? fixed_width : sizes_.width; }
   int64_t value_width() const { return fixed_width ? fixed_width : sizes_.value_width; }
 
+  // Asks for one row of the slice that follows in memory. Keys are read in the mask's order, which
+  // the processor cannot foresee, and there is too little arithmetic to hide the wait.
+  static MASKEDNCM_INLINE void fetch_from_next(const T* own, int64_t rows, int64_t row,
+                                               int64_t width) {
+    // As a number, since the last slice has none after it.
+    const std::uintptr_t start = std::uintptr_t(own) + (rows + row) * width * sizeof(T);
+    _Pragma("GCC unroll 2") for (std::size_t at = 0; at < width * sizeof(T); at += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(start + at), 0, 2);
+    }
+  }
+
   // Fills weights_ with exp(score - the row's largest), and returns the first pair's position.
   // Rows are shorter than a vector, so the exponential runs along all of them at once.
   int64_t exponentiate_scores(const Slice<T>& slice, const Readable<T>& readable) {
@@ -68,6 +86,8 @@ class SparseAttention {
     const T scale = T(sizes_.scale);
     for (int64_t a = slice.first; a < slice.last; ++a) {
       const int64_t start = readable.start(a) - base, end = readable.start(a + 1) - base;
+      fetch_from_next(slice.q, sizes_.queries, a, width);
+      fetch_from_next(slice.k, sizes_.keys, a, width);
       T largest = kMaskedOut<T>;
       for (int64_t e = start; e < end; ++e) {
         scores[e] = scale * dot(slice.q + a * width, slice.k + keys[e] * width, width) + biases[e];
