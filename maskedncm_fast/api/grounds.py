@@ -112,8 +112,8 @@ class Grounds:
 
 def _codes_of(node: str, table: Table, counts: Counts) -> np.ndarray:
     if node not in counts.vectors:
-        return table.codes[table.names.index(node)]
+        return table.lines[node]
     columns = list(counts.vectors[node].columns)
-    lines = [table.codes[table.names.index(column)] for column in columns]
+    lines = [table.lines[column] for column in columns]
     numbers, _ = group_rows(lines, [len(table.states[c]) for c in columns], table.rows)
     return numbers.astype(code_type(counts.sizes[node]))

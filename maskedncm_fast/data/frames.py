@@ -44,10 +44,10 @@ def read_frame(
                 pieces[name].append(values)
                 cells += len(values)
             check_cells(cells)
-        found = {name: join(pieces.pop(name)) for name in list(pieces)}
+        frame = frame_of({name: join(pieces.pop(name)) for name in list(pieces)})
     else:
         found = memory_chunk(data, columns, names, reading)
-    frame = frame_of(found)
+        frame = found if isinstance(found, pd.DataFrame) else frame_of(found)
     if frame.empty:
         check_not_empty(columns, reading)
     return frame

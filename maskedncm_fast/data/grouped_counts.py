@@ -71,6 +71,7 @@ def count_by_group(
     """`lines` holds the codes of each variable in the sample's rows."""
     rows, weights, group, groups = _deal(sample, np.random.default_rng([seed, _DEALING]))
     names = sorted({name for bag in bags for name in bag})
+    places = {name: place for place, name in enumerate(names)}
     # The group is two more columns, so that the codes can stay one byte wide.
     pieces = [lines[name] if rows is None else lines[name][rows] for name in names]
     codes = np.stack([*pieces, (group >> 8).astype(np.uint8), group.astype(np.uint8)])
@@ -78,7 +79,7 @@ def count_by_group(
     width = sizes[-2] * sizes[-1]
 
     def count(bag: tuple[str, ...]) -> GroupedBag:
-        columns = [names.index(name) for name in bag]
+        columns = [places[name] for name in bag]
         own_sizes = [sizes[column] for column in columns]
         if math.prod(own_sizes) * width <= _MOST_DENSE_CELLS:
             with_group = [*columns, len(names), len(names) + 1]

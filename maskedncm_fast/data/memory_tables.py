@@ -15,7 +15,7 @@ from .table_file import Reading
 
 def memory_chunk(
     data: Any, wanted: Collection[str] | None, names: Any, reading: Reading
-) -> dict[str, Any]:
+) -> dict[str, Any] | pd.DataFrame:
     """The wanted columns, which share the memory of `data` where its library allows."""
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "lazy"):
@@ -33,6 +33,10 @@ def memory_chunk(
     if is_array or (is_numbered and names is not None and not isinstance(names, Mapping)):
         header = given_names(names, len(header), f"A {type(data).__name__} has no column names")
     positions = match_columns(header, wanted, reading)
+    if len(positions) == len(header):  # taking a wide frame apart costs more than counting it
+        whole = pd.DataFrame(frame, copy=False).copy(deep=False)
+        whole.columns = pd.Index(list(positions))
+        return whole
     if 4 * len(positions) < len(header):
         return {name: frame.iloc[:, position] for name, position in positions.items()}
     columns = [column for _, column in frame.items()]  # several times cheaper for each than `iloc`

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
@@ -44,7 +45,7 @@ class TableOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Row r has the state `states[name][codes[names.index(name)][r]]` in the column `name`."""
+    """Row r has the state `states[name][lines[name][r]]` in the column `name`."""
 
     names: tuple[str, ...]
     states: Mapping[str, pd.Index]  # sorted; an ordered CategoricalIndex keeps the user's order
@@ -57,6 +58,10 @@ class Table:
     @property
     def rows(self) -> int:
         return len(self.codes[0]) if self.codes else 0
+
+    @cached_property
+    def lines(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, self.codes, strict=True))
 
 
 def load_table(

@@ -218,7 +218,7 @@ class Graph(Presentable):
             )
         # Numbering by name keeps every result independent of the order of nodes and columns.
         pdag = Pdag(sorted(self.nodes), self.directed, self.undirected)
-        pdag.extension()
+        pdag.member_parents()  # raises when there is no member
         pdag.close()
         return pdag
 

@@ -135,3 +135,14 @@ def test_what_is_no_table_is_refused(tmp_path):
         mf.read_table(tmp_path / "cut")
     with pytest.raises(DataError, match="Did you mean 'cut'"):
         mf.read_table(tmp_path / "cuts")
+
+
+@pytest.mark.parametrize("columns", [None, ["b", "a"], ["c"]])
+def test_naming_a_frames_columns_neither_copies_nor_changes_it(columns):
+    values = np.arange(12.0).reshape(4, 3)
+    frame = pd.DataFrame(values, index=[5, 5, 3, 1], copy=False)
+    table = mf.read_table(frame, names=list("abc"), columns=columns)
+    expected = pd.DataFrame(values, frame.index, list("abc"))[sorted(columns or "abc")]
+    pd.testing.assert_frame_equal(table, expected)
+    assert all(np.shares_memory(table[name].to_numpy(), values) for name in table)
+    assert list(frame.columns) == [0, 1, 2]
