@@ -134,7 +134,7 @@ class TableEncoder:
         self.sample_size += rows if weights is None else int(weights.sum())
 
         slots = np.empty((len(wanted), rows), np.uint8)  # one block, to be given large pages
-        columns = dict(frame.items())  # several times cheaper for each than `frame[name]`
+        present = set(frame.columns.tolist())
         codes: list[np.ndarray] = []
         states: dict[str, pd.Index] = {}
         for name in wanted if rows else ():
@@ -142,9 +142,10 @@ class TableEncoder:
                 continue
             slot = slots[len(states)]
             try:
-                if name not in columns:
+                if name not in present:
                     raise absent_column(name, wanted, self.reading)
-                labels, encoded = self._column(columns[name], kept, weights, slot, is_chunk)
+                # One Series at a time: thousands held at once set off Python's full collections.
+                labels, encoded = self._column(frame[name], kept, weights, slot, is_chunk)
             except DataError as error:
                 if name in needed:
                     raise
