@@ -111,6 +111,10 @@ def attention_job(barley):
     return partial(mf.bound, case.data, case.graph, case.truth.query, method="attention")
 
 
+def bare_read(barley):
+    return partial(_native.call, "probe_read", np.stack(barley.table.codes))
+
+
 def soft_valuation(_):
     return valuation_step(ops.synchronous_valuation, barley_mask(soft=True), samples=512)
 
@@ -121,10 +125,11 @@ def soft_valuation(_):
         ("the attention job", attention_job, 31, 1.7),
         ("the fused step", lambda barley: barley.steps("native", 100), 61, None),
         ("counting", lambda barley: barley.count, 201, 1.7),
+        ("only reading what is counted", bare_read, 201, None),
         ("`synchronous_valuation`", soft_valuation, 11, 1.7),
         ("`mmd`", lambda _: mmd_step(ops.mmd, 48, points=4000), 31, 1.7),
     ],
-    ids=["job", "step", "counting", "valuation", "mmd"],
+    ids=["job", "step", "counting", "read", "valuation", "mmd"],
 )
 def bench_two_threads_against_one(barley, benchmark, name, prepare, rounds, at_least):
     run = prepare(barley)

@@ -1,6 +1,8 @@
 """Many queries, many nodes and many rows."""
 
 import itertools
+import statistics
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -60,18 +62,19 @@ def bench_ten_times_the_work(barley, benchmark, what):
         data, chain = bounding_cases.chain(500 * scale, 10_000)
         return lambda: mf.bound(data, chain, f"P(v{500 * scale - 1}=1 | do(v1=0))", method="exact")
 
-    # Ten small jobs to a round, so that each side pays its share of Python's rare full collections.
-    small = job(1)
-    baseline = {"ten": lambda: harness.seconds_of(small, 10)}
-    own, times = harness.interleave(benchmark, job(10), baseline, 3)
-    times["small"] = times["ten"] / 10
+    # Equal work in each round, and means rather than medians, so that each side pays its share of
+    # Python's rare full collections.
+    baseline = {"ten": partial(harness.seconds_of, job(1), 10)}
+    harness.interleave(benchmark, job(10), baseline, 9)
+    own = benchmark.stats.stats.mean
+    small = statistics.mean(benchmark.extra_info["baseline_seconds"]["ten"]) / 10
     start = {"rows": "10^6", "nodes": "a chain of 500", "queries": "100"}[what]
     harness.report(
         f"Ten times the {what}, from {start}: the time",
-        own / times["small"],
+        own / small,
         at_most=12,
         unit="x",
-        detail=f"{harness.duration(times['small'])} to {harness.duration(own)}",
+        detail=f"{harness.duration(small)} to {harness.duration(own)}",
     )
 
 
