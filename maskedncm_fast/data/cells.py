@@ -147,7 +147,8 @@ def join(pieces: list[Any]) -> Any:
     labels: list[Any] = [None]
     shifted = []
     for piece in pieces:
-        own, found = pd.factorize(piece)
+        is_wrapped = type(piece) is pd.arrays.NumpyExtensionArray  # pandas 2 warns of those
+        own, found = pd.factorize(piece.to_numpy() if is_wrapped else piece)
         shifted.append(np.where(own < 0, 0, own + len(labels)).astype(np.int32))
         labels += found.tolist()
     codes = np.concatenate(shifted)

@@ -94,7 +94,7 @@ class ColumnSurvey:
         if self._counts is None:
             return
         # The first rows settle a continuous column without hashing the rest.
-        if len(pd.unique(values.array[: 4 * MOST_LEVELS])) <= MOST_LEVELS:
+        if len(values.iloc[: 4 * MOST_LEVELS].unique()) <= MOST_LEVELS:
             counts = values.value_counts(sort=False)
             for label, count in counts[counts > 0].items():
                 # A text file's 1 is a number in a chunk of numbers, and text beside a word.
