@@ -18,7 +18,7 @@
 namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
-constexpr int64_t kMostBitSetCells = 128, kMostDepth = 8, kNoTile = -1, kLineBytes = 64;
+constexpr int64_t kMostBitSetCells = 128, kMostDepth = 8, kNoTile = -1;
 // One core fills the memory bus only with several columns, and many rows of each, on their way.
 constexpr int64_t kStreams = 4, kRowsAhead = 2048;
 // How much of the next tile is fetched early, so that it stays in the second level of cache.
@@ -86,14 +86,6 @@ class BitCounter {
     Code state;
   };
 
-  template <int locality>
-  static MASKEDNCM_INLINE void prefetch(const Code* codes, int64_t bytes) {
-    MASKEDNCM_UNROLL
-    for (int64_t at = 0; at < bytes; at += kLineBytes) {
-      __builtin_prefetch(codes + at / sizeof(Code), 0, locality);
-    }
-  }
-
   template <int streams>
   void read_sets(int64_t first_set, int64_t first_row) {
     constexpr int64_t rows_per_vector = 8 * kVectorBytes;
@@ -111,7 +103,7 @@ class BitCounter {
       const Code* const* coming = row + kRowsAhead < kTile ? own : next;
       MASKEDNCM_UNROLL
       for (int i = 0; i < streams; ++i) {
-        prefetch<3>(coming[i] + (row + kRowsAhead) % kTile, rows_per_vector * sizeof(Code));
+        prefetch<1>(coming[i], (row + kRowsAhead) % kTile, rows_per_vector);
         store(words + i * kWords + row / 64, matches(own[i] + row, states[i]));
       }
     }
@@ -120,8 +112,9 @@ class BitCounter {
   MASKEDNCM_INLINE void fetch_early() {
     const std::size_t column = fetched_rows_ / kTile;
     if (column >= early_columns_.size()) return;
-    prefetch<2>(early_columns_[column] + next_row_ + fetched_rows_ % kTile, kBytesPerFetch);
-    fetched_rows_ += kBytesPerFetch / sizeof(Code);
+    constexpr int64_t rows = kBytesPerFetch / sizeof(Code);
+    prefetch<2>(early_columns_[column], next_row_ + fetched_rows_ % kTile, rows);
+    fetched_rows_ += rows;
   }
 
   // Counts each way to narrow `rows` (null for all) by states of the columns from `from` on.

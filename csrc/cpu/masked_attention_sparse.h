@@ -67,11 +67,7 @@ class SparseAttention {
   // the processor cannot foresee, and there is too little arithmetic to hide the wait.
   static MASKEDNCM_INLINE void fetch_from_next(const T* own, int64_t rows, int64_t row,
                                                int64_t width) {
-    // As a number, since the last slice has none after it.
-    const std::uintptr_t start = std::uintptr_t(own) + (rows + row) * width * sizeof(T);
-    _Pragma("GCC unroll 2") for (std::size_t at = 0; at < width * sizeof(T); at += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(start + at), 0, 2);
-    }
+    prefetch<2>(own, (rows + row) * width, width);
   }
 
   // Fills weights_ with exp(score - the row's largest), and returns the first pair's position.

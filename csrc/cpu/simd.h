@@ -76,6 +76,16 @@ MASKEDNCM_INLINE void store_first(T* to, Vec<T> value, int64_t count) {
   for (int64_t lane = 0; lane < count; ++lane) to[lane] = value[lane];
 }
 
+// Asks for `count` elements from `first` on, for the first or second level of cache. They need not
+// exist, so their address is worked out as a number.
+template <int level, class T>
+MASKEDNCM_INLINE void prefetch(const T* data, int64_t first, int64_t count) {
+  const std::uintptr_t start = std::uintptr_t(data) + first * sizeof(T);
+  _Pragma("GCC unroll 16") for (std::size_t at = 0; at < count * sizeof(T); at += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(start + at), 0, 4 - level);
+  }
+}
+
 // As the hardware does, both return b when either is NaN.
 template <class V>
 MASKEDNCM_INLINE V max(V a, V b) {
