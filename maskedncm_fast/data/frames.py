@@ -13,7 +13,7 @@ from .arrow_tables import check_cells
 from .cells import join
 from .file_tables import file_chunks
 from .matching import absent_column, match_columns
-from .memory_tables import memory_chunk
+from .memory_tables import frame_of, memory_frame
 from .table_file import Reading, TableFile
 
 
@@ -46,8 +46,7 @@ def read_frame(
             check_cells(cells)
         frame = frame_of({name: join(pieces.pop(name)) for name in list(pieces)})
     else:
-        found = memory_chunk(data, columns, names, reading)
-        frame = found if isinstance(found, pd.DataFrame) else frame_of(found)
+        frame = memory_frame(data, columns, names, reading)
     if frame.empty:
         check_not_empty(columns, reading)
     return frame
@@ -71,18 +70,6 @@ def read_table(
     if as_table_file(data):  # small types save the jobs time, but would overflow in users' sums
         frame = frame.astype({name: np.int64 for name in frame if frame[name].dtype == np.int8})
     return frame
-
-
-def frame_of(chunk: dict[str, Any]) -> pd.DataFrame:
-    # Left alone, pandas would copy each column of objects into its own type for text.
-    index = next((v.index for v in chunk.values() if isinstance(v, pd.Series)), None)
-    columns = {
-        name: pd.Series(values, index, object, copy=False)
-        if isinstance(values, np.ndarray) and values.dtype == object
-        else values
-        for name, values in chunk.items()
-    }
-    return pd.DataFrame(columns, index, copy=False)
 
 
 def check_not_empty(columns: Collection[str] | None, reading: Reading) -> None:

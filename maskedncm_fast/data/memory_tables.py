@@ -13,9 +13,9 @@ from .matching import given_names, match_columns
 from .table_file import Reading
 
 
-def memory_chunk(
+def memory_frame(
     data: Any, wanted: Collection[str] | None, names: Any, reading: Reading
-) -> dict[str, Any] | pd.DataFrame:
+) -> pd.DataFrame:
     """The wanted columns, which share the memory of `data` where its library allows."""
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "lazy"):
@@ -23,10 +23,10 @@ def memory_chunk(
         header = list(lazy.collect_schema() if hasattr(lazy, "collect_schema") else lazy.columns)
         chosen = [header[place] for place in match_columns(header, wanted, reading).values()]
         table = lazy.select(chosen).collect().to_arrow()
-        return arrow_chunk(table, wanted, Reading(reading.doubts, reading.notes))
+        return frame_of(arrow_chunk(table, wanted, Reading(reading.doubts, reading.notes)))
     frame = _as_pandas(data, library)
     if frame is None:
-        return arrow_chunk(_as_arrow(data), wanted, reading)
+        return frame_of(arrow_chunk(_as_arrow(data), wanted, reading))
     header = [str(label) for label in frame.columns]
     is_array = not isinstance(data, pd.DataFrame | Mapping) and not _is_structured(data)
     is_numbered = header == [str(number) for number in range(len(header))]
@@ -38,9 +38,21 @@ def memory_chunk(
         whole.columns = pd.Index(list(positions))
         return whole
     if 4 * len(positions) < len(header):
-        return {name: frame.iloc[:, position] for name, position in positions.items()}
+        return frame_of({name: frame.iloc[:, position] for name, position in positions.items()})
     columns = [column for _, column in frame.items()]  # several times cheaper for each than `iloc`
-    return {name: columns[position] for name, position in positions.items()}
+    return frame_of({name: columns[position] for name, position in positions.items()})
+
+
+def frame_of(chunk: dict[str, Any]) -> pd.DataFrame:
+    # Left alone, pandas would copy each column of objects into its own type for text.
+    index = next((v.index for v in chunk.values() if isinstance(v, pd.Series)), None)
+    columns = {
+        name: pd.Series(values, index, object, copy=False)
+        if isinstance(values, np.ndarray) and values.dtype == object
+        else values
+        for name, values in chunk.items()
+    }
+    return pd.DataFrame(columns, index, copy=False)
 
 
 def _is_structured(data: Any) -> bool:

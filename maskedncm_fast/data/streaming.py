@@ -13,7 +13,8 @@ from .binning import Bins
 from .cells import label_text, state_key
 from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_many, sort_states
 from .file_tables import Part, file_chunks, table_files
-from .frames import as_table_file, check_not_empty, frame_of, read_frame
+from .frames import as_table_file, check_not_empty, read_frame
+from .memory_tables import frame_of
 from .preparation import weights_column
 from .table import Table, TableEncoder, TableOptions
 from .table_file import Reading

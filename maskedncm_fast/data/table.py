@@ -134,7 +134,6 @@ class TableEncoder:
         self.sample_size += rows if weights is None else int(weights.sum())
 
         slots = np.empty((len(wanted), rows), np.uint8)  # one block, to be given large pages
-        present = set(frame.columns.tolist())
         codes: list[np.ndarray] = []
         states: dict[str, pd.Index] = {}
         for name in wanted if rows else ():
@@ -142,7 +141,7 @@ class TableEncoder:
                 continue
             slot = slots[len(states)]
             try:
-                if name not in present:
+                if name not in frame:
                     raise absent_column(name, wanted, self.reading)
                 # One Series at a time: thousands held at once set off Python's full collections.
                 labels, encoded = self._column(frame[name], kept, weights, slot, is_chunk)

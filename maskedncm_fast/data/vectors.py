@@ -16,7 +16,7 @@ from .counts import Counts, JointCounts
 from .encoding import code_type, refuse_too_many
 from .file_tables import file_chunks
 from .frames import as_table_file
-from .memory_tables import memory_chunk
+from .memory_tables import memory_frame
 from .table_file import Reading
 
 _INDEXED = re.compile(r"(.+)\[(\d+)\]", re.DOTALL)
@@ -127,7 +127,7 @@ def _header(data: Any) -> list[str]:
         if file := as_table_file(data):
             next(file_chunks(file, None, None, reading), None)
         else:
-            memory_chunk(data, (), None, reading)
+            memory_frame(data, (), None, reading)
     return reading.header
 
 
