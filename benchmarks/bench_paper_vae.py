@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper_training import NativeTrainer, TorchTrainer
+from maskedncm_fast.discovery.paper.training import NativeTrainer, TorchTrainer
 
 
 @pytest.mark.parametrize(("preset", "variables"), [("fc", 5), ("er_12_50_10", 12)])

@@ -83,8 +83,8 @@ def run(data_sets, first_seed, rows):
             "mean error": abs(found.ate - truths[design]),
             "half-width": (high - low) / 2,
             "√PEHE": np.sqrt(np.mean((found.row_effects - effects) ** 2)),
-            "overlap warning": any("overlap" in doubt for doubt in found.warnings),
-            "false alarm": any("caused by" in doubt for doubt in found.warnings),
+            "overlap warning": any("overlap" in warning for warning in found.warnings),
+            "false alarm": any("caused by" in warning for warning in found.warnings),
         }
 
 

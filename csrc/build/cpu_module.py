@@ -64,7 +64,7 @@ def build_cpu_module(folder: Path) -> Path:
     )
     threading = ["-fopenmp"] if has_openmp else ["-pthread"]
     sets = {n: flags for n, flags in instruction_sets().items() if accepts(compiler, flags, folder)}
-    kernels = sorted((CSRC / "cpu").glob("*.cpp"))
+    kernels = sorted((CSRC / "cpu").rglob("*.cpp"))
     registry = folder / "registry.cpp"
     write_if_changed(registry, registry_source(list(sets), [path.stem for path in kernels]))
 

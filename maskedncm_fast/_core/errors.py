@@ -37,7 +37,7 @@ class BackendError(RuntimeError):
 
 
 class MaskedNCMWarning(UserWarning):
-    """A doubt about a result."""
+    """A reason not to trust a result."""
 
 
 def warn(message: str) -> None:
@@ -49,7 +49,7 @@ def warn(message: str) -> None:
     warnings.warn(message, MaskedNCMWarning, stacklevel=level)
 
 
-class Doubts(list[str]):
+class WarningLog(list[str]):
     """The warnings of one job: each is raised once, and kept for the result's `warnings`."""
 
     def add(self, message: str) -> None:
@@ -58,8 +58,8 @@ class Doubts(list[str]):
             warn(message)
 
 
-class QuietDoubts(Doubts):
-    """Doubts that are only kept, for someone else to raise."""
+class QuietWarningLog(WarningLog):
+    """Warnings that are only kept, for someone else to raise."""
 
     def add(self, message: str) -> None:
         if message not in self:

@@ -15,11 +15,11 @@ class Presentable(Saveable):
 
     def plot(self, kind: str | None = None) -> Any:
         """A picture, as a matplotlib Figure. See `maskedncm_fast.plot`."""
-        return locate("api.plots.plot")(self, kind)
+        return locate("reports.plots.plot")(self, kind)
 
     def report(self, folder: PathLike) -> list[Path]:
         """Write `result.json`, `report.html`, the pictures and the tables, as `--out` does."""
-        return list(locate("api.report.write_report")(self, folder))
+        return list(locate("reports.report.write_report")(self, folder))
 
     def _repr_html_(self) -> str:
-        return str(locate("api.report.notebook_html")(self))
+        return str(locate("reports.report.notebook_html")(self))

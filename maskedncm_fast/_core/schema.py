@@ -37,7 +37,7 @@ _STORED = [
     ),
     _stored(
         "cpdag_config",
-        "discovery.cpdag_config.CpdagConfig",
+        "discovery.cpdag.config.CpdagConfig",
         "score penalty prior_rows most_parents kicks",
     ),
     _stored("simulation", "simulation.result.Simulation", "name data graph truth seed warnings"),
@@ -52,7 +52,7 @@ _STORED = [
     ),
     _stored(
         "resamples",
-        "bounds.resampling_result.Resamples",
+        "bounds.intervals.resamples.Resamples",
         "confidence ranges clusters retrained edges signs",
     ),
     _stored(
@@ -74,35 +74,35 @@ _STORED = [
     ),
     _stored(
         "attention_mechanisms",
-        "bounds.attention_mechanisms.AttentionMechanisms",
+        "bounds.attention.mechanisms.AttentionMechanisms",
         "counts config run networks",
     ),
     _stored(
         "trained_network",
-        "bounds.attention_mechanisms.TrainedNetwork",
+        "bounds.attention.mechanisms.TrainedNetwork",
         "module variables misfits losses",
     ),
     _stored(
         "feedforward_mechanisms",
-        "bounds.feedforward_mechanisms.FeedForwardMechanisms",
+        "bounds.feedforward.mechanisms.FeedForwardMechanisms",
         "evidence config run networks",
     ),
-    _stored("named_network", "bounds.feedforward_network.NamedNetwork", "module variables"),
+    _stored("named_network", "bounds.feedforward.network.NamedNetwork", "module variables"),
     _stored("evidence", "bounds.evidence.Evidence", "data_sets"),
     _stored("data_set", "bounds.evidence.DataSet", "do counts"),
     _stored(
         "feedforward_config",
-        "bounds.feedforward_config.FeedForwardConfig",
+        "bounds.feedforward.config.FeedForwardConfig",
         "loss hidden_width hidden_layers noise_width batch_size learning_rate tolerance "
         "warm_up_steps steps refinement_steps restarts query_samples mask_learning_rate "
         "query_weights acyclicity_weight collider_weight",
     ),
     _stored(
         "sampled_dags_config",
-        "bounds.feedforward_config.SampledDagsConfig",
+        "bounds.feedforward.config.SampledDagsConfig",
         "loss hidden_width hidden_layers noise_width batch_size learning_rate tolerance dags steps",
     ),
-    _stored("run", "bounds.study.Run", "backend device seed progress", computes=True),
+    _stored("run", "_core.run.Run", "backend device seed progress", computes=True),
     _stored("counts", "data.counts.Counts", "states bags unusable notes vectors"),
     _stored("joint_counts", "data.counts.JointCounts", "names codes counts"),
     _stored(
@@ -129,14 +129,14 @@ _STORED = [
     ),
     _stored(
         "paper_structure",
-        "discovery.paper_result.PaperStructure",
+        "discovery.paper.result.PaperStructure",
         "graph directed_weights bidirected_weights edges history rows dropped_rows method "
         "config backend device warnings notes model columns reconstruction directed_threshold "
         "bidirected_threshold",
     ),
     _stored(
         "paper_config",
-        "discovery.paper_config.PaperConfig",
+        "discovery.paper.config.PaperConfig",
         "epochs batch_size latent_size dropout learning_rate decay decay_steps decay_rate "
         "minimum_learning_rate kl_weight kl_end_epoch annealing transition_epoch "
         "linear_start_epoch cycle bow directed_entropy bidirected_entropy asymmetry symmetry "
@@ -174,18 +174,18 @@ _STORED = [
     _stored("jumps", "effects.jumps.Jumps", "source cut"),
     _stored(
         "attention_ncm",
-        "models.attention_ncm.AttentionNCM",
+        "models.attention.network.AttentionNCM",
         "states width blocks heads hidden noise_size noise_width",
     ),
     _stored(
         "feedforward_ncm",
-        "models.feedforward.FeedForwardNCM",
+        "models.feedforward.network.FeedForwardNCM",
         "states dimensions hidden noise_width gumbel activation backend",
         computes=True,
     ),
     _stored(
         "dual_latent_vae",
-        "models.dual_latent_vae.DualLatentVAE",
+        "models.dual_latent.network.DualLatentVAE",
         "variables latent_size dropout withheld",
     ),
 ]

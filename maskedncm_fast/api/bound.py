@@ -9,7 +9,7 @@ from .._core.errors import QueryError
 from ..bounds.result import Bounds
 from ..bounds.study import Search
 from ..data.table import Missing
-from ..discovery.cpdag_config import CpdagConfig
+from ..discovery.cpdag.config import CpdagConfig
 from ..graphs.draft import Names
 from ..inference.query import Query
 from ..inference.query_text import as_query
@@ -92,4 +92,4 @@ def bound(
     query = as_query(query)  # before a graph is learned, which can take a while
     job = BoundingJob(data, graph, dict(locals()))
     asked = job.checked(query)
-    return answer(job.open_study(job.needed_variables(asked)), asked, job.approach, executor)
+    return answer(job.open_study(job.needed_variables(asked)), asked, job.solver, executor)

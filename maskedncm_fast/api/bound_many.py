@@ -8,7 +8,7 @@ from typing import Any, Literal
 from .._core.errors import DataError, InputError, check_choice, suggestion, warn
 from .._core.progress import progress_bar
 from .._core.tasks import run_tasks
-from ..bounds.methods import Approach
+from ..bounds.methods import Solver
 from ..bounds.result import Bounds
 from ..bounds.study import Batch, NetworkNeededError, Study
 from ..inference.query import Query
@@ -43,7 +43,7 @@ def bound_many(
         raise InputError("`queries` is a list of queries. For one query, call `bound`.")
     options["executor"] = executor
     outcomes = list(each_bound(data, graph, list(queries), options, errors == "raise"))
-    warn_of_doubts([outcome.warnings for outcome in outcomes if isinstance(outcome, Bounds)])
+    warn_once([outcome.warnings for outcome in outcomes if isinstance(outcome, Bounds)])
     return outcomes
 
 
@@ -86,11 +86,11 @@ def each_bound(
             bar.update()
 
 
-def warn_of_doubts(doubts: Sequence[Sequence[str]]) -> None:
+def warn_once(warnings: Sequence[Sequence[str]]) -> None:
     """One warning for all the results, since hundreds would hide each other."""
-    if doubtful := [own for own in doubts if own]:
+    if doubtful := [own for own in warnings if own]:
         warn(
-            f"{len(doubtful):,} of {len(doubts):,} results have `warnings`. The first says: "
+            f"{len(doubtful):,} of {len(warnings):,} results have `warnings`. The first says: "
             f"{doubtful[0][-1]}"
         )
 
@@ -127,33 +127,31 @@ def _outcomes(job: BoundingJob, study: Study | InputError, queries: list[Any]) -
     if isinstance(study, InputError):
         yield from [study] * len(queries)
         return
-    executor, approach = job.options["executor"], job.approach
+    executor, solver = job.options["executor"], job.solver
     if executor is None:
-        yield from (_attempt(study, approach, query) for query in queries)
+        yield from (_attempt(study, solver, query) for query in queries)
         return
     # The shared network is trained here, once, and the workers leave it the queries that need it.
     sent = replace(study, batch=Batch((), is_remote=True))
     size = min(-(-len(queries) // 16), _MOST_PER_TASK)
     tasks = [queries[start : start + size] for start in range(0, len(queries), size)]
-    for task, found in zip(
-        tasks, run_tasks(executor, _attempts, tasks, sent, approach), strict=True
-    ):
+    for task, found in zip(tasks, run_tasks(executor, _attempts, tasks, sent, solver), strict=True):
         for query, outcome in zip(task, found, strict=True):
-            yield _attempt(study, approach, query) if outcome is None else outcome
+            yield _attempt(study, solver, query) if outcome is None else outcome
 
 
-def _attempt(study: Study, approach: Approach, query: Query) -> Outcome:
+def _attempt(study: Study, solver: Solver, query: Query) -> Outcome:
     try:
-        return answer(study, query, approach)
+        return answer(study, query, solver)
     except InputError as error:
         return error
 
 
-def _attempts(study: Study, approach: Approach, queries: list[Query]) -> list[Outcome | None]:
+def _attempts(study: Study, solver: Solver, queries: list[Query]) -> list[Outcome | None]:
     outcomes: list[Outcome | None] = []
     for query in queries:
         try:
-            outcomes.append(_attempt(study, approach, query))
+            outcomes.append(_attempt(study, solver, query))
         except NetworkNeededError:
             outcomes.append(None)
     return outcomes

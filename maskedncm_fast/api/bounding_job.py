@@ -4,15 +4,16 @@ from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 from .._core.backend import choose_device
-from .._core.errors import Doubts, check_seed
+from .._core.errors import WarningLog, check_seed
+from .._core.run import Run
 from .._core.tasks import check_executor
-from ..bounds.methods import Approach
-from ..bounds.resampling import with_interval
+from ..bounds.intervals.resampling import with_interval
+from ..bounds.methods import Solver
 from ..bounds.result import Bounds
-from ..bounds.study import Problem, Run, Study
+from ..bounds.study import Problem, Study
 from ..data.count_source import Source
 from ..data.counts import Counts, count_table
-from ..data.table import TableOptions, doubt_about_labels
+from ..data.table import TableOptions, warning_about_labels
 from ..data.vectors import Vectors, count_nodes
 from ..inference.evaluation import SAMPLES
 from ..inference.members import DagClass
@@ -27,11 +28,11 @@ class BoundingJob:
 
     def __init__(self, data: Any, graph: Any, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options
-        self.approach = Approach.of(options["method"], options["search"], options["config"])
-        self.approach.check_experiments(options["experiments"])
+        self.solver = Solver.of(options["method"], options["search"], options["config"])
+        self.solver.check_experiments(options["experiments"])
         check_executor(options["executor"])
         device = choose_device(options["device"])
-        backend = self.approach.backend_on(options["backend"], device)
+        backend = self.solver.backend_on(options["backend"], device)
         self.run = Run(backend, device, check_seed(options["seed"]), options["progress"])
         names = settled_names(options["names"])
         keys = ("weights", "missing", "na_values", "bins")
@@ -49,46 +50,50 @@ class BoundingJob:
         return asked
 
     def needed_variables(self, query: Query) -> set[str]:
-        return self.approach.needed_variables(self.dag_class, query)
+        return self.solver.needed_variables(self.dag_class, query)
 
     def open_study(self, needed: Collection[str]) -> Study:
         """Read the table and count it, once. Only the `needed` variables must be usable."""
-        doubts, nodes, run = Doubts(self.grounds.doubts), self.dag_class.graph.nodes, self.run
+        warnings, nodes, run = (
+            WarningLog(self.grounds.warnings),
+            self.dag_class.graph.nodes,
+            self.run,
+        )
 
         def count(owned: Vectors) -> Counts:
             columns = owned.columns(sorted(needed)), owned.columns(nodes)
-            bags = [
-                owned.columns(bag) for bag in self.dag_class.bags(self.approach.leaves_the_class)
-            ]
+            bags = [owned.columns(bag) for bag in self.dag_class.bags(self.solver.leaves_the_class)]
             if self.grounds.reads_rows:
-                return count_table(self.grounds.table(*columns, doubts), bags, run.backend)
+                return count_table(self.grounds.table(*columns, warnings), bags, run.backend)
             source = Source(self.data, *columns, bags, run.backend, self.reading)
-            return source.count(doubts, self.options["executor"], run.progress)
+            return source.count(warnings, self.options["executor"], run.progress)
 
         counts = count_nodes(self.data, nodes, self.options["vectors"], count)
-        study = Study(self.dag_class, counts, run, doubts=doubts)
+        study = Study(self.dag_class, counts, run, warnings=warnings)
         study = self.grounds.settled(study, map(self.needed_variables, self._asked))
         if self.options["experiments"] is None:
             return study
-        from ..bounds.experiments import with_experiments  # only now, as it imports torch
+        from ..bounds.feedforward.experiments import (
+            with_experiments,  # only now, as it imports torch
+        )
 
         return with_experiments(study, self.options["experiments"], self.reading)
 
 
-def answer(study: Study, query: Query, approach: Approach, executor: Any = None) -> Bounds:
-    problem = Problem(study, query, getattr(approach.config, "samples", SAMPLES))
+def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> Bounds:
+    problem = Problem(study, query, getattr(solver.config, "samples", SAMPLES))
     for name in sorted(problem.needed_variables) if study.batch else ():
-        if doubt := doubt_about_labels(name, study.counts.states[name]):
-            problem.doubts.add(doubt)
+        if warning := warning_about_labels(name, study.counts.states[name]):
+            problem.warnings.add(warning)
     if study.dag_class.is_one_of_several_dags and not (study.experiments or _is_known(study)):
-        problem.doubts.add(
+        problem.warnings.add(
             "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
             "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "
             "over all of them."
         )
-    result = approach.bound(problem)
+    result = solver.bound(problem)
     if study.resampler:
-        return with_interval(result, problem, approach, study.resampler, executor)
+        return with_interval(result, problem, solver, study.resampler, executor)
     return result
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.backend import Backend, choose_device
 from .._core.config import Config
-from .._core.errors import DataError, Doubts, InputError, check_choice, check_seed, listing
+from .._core.errors import DataError, InputError, WarningLog, check_choice, check_seed, listing
 from .._native import resolve_backend
 from ..data.numeric import Missing, read_numeric
 from ..discovery.request import Request
@@ -72,8 +72,8 @@ def discover(
     job: Callable[[Request, Any], Structure]
     device, seed = choose_device(device), check_seed(seed)
     if method == "paper":
-        from ..discovery.paper import discover_paper
-        from ..discovery.paper_training import vae_backend
+        from ..discovery.paper.job import discover_paper
+        from ..discovery.paper.training import vae_backend
 
         chosen, job = vae_backend(backend, device), discover_paper
     else:
@@ -90,10 +90,10 @@ def discover(
 
             chosen = backend_on(backend, device, "acyclicity")
 
-    doubts = Doubts()
+    warnings = WarningLog()
     table = read_numeric(
         data,
-        doubts,
+        warnings,
         columns=columns,
         categorical=categorical,
         missing=missing,
@@ -105,7 +105,7 @@ def discover(
         usable = f"only {listing(table.names)}" if table.names else "none"
         raise DataError(f"A graph needs two usable columns, and the data has {usable}. Add more.")
     return replace(
-        job(Request(table, chosen, device, seed, progress, callback, doubts), settings),
+        job(Request(table, chosen, device, seed, progress, callback, warnings), settings),
         notes=table.notes,
     )
 
@@ -120,6 +120,6 @@ def config_class(method: str) -> Any:
     if method == "structural":
         return StructuralConfig
     # It needs torch, whose import takes longer than a whole structural run.
-    from ..discovery.paper_config import PaperConfig
+    from ..discovery.paper.config import PaperConfig
 
     return PaperConfig

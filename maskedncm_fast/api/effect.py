@@ -6,14 +6,14 @@ from numbers import Real
 from typing import Any
 
 from .._core.backend import Backend, choose_device
-from .._core.errors import Doubts, InputError, check_choice, check_real, check_seed, listing
+from .._core.errors import InputError, WarningLog, check_choice, check_real, check_seed, listing
 from ..data.cells import state_key
 from ..data.frames import read_frame
 from ..data.numeric import Missing, read_numeric
+from ..data.numeric_warnings import warn_of_copied_rows, warn_of_extremes
 from ..data.preparation import weights_column
 from ..data.table_file import Reading
-from ..discovery.paper_config import PaperConfig
-from ..discovery.table_doubts import doubt_copied_rows, doubt_extremes
+from ..discovery.paper.config import PaperConfig
 from ..effects.adjustment import adjustment_set
 from ..effects.config import EffectConfig
 from ..effects.estimate import backend_for, estimate_effect
@@ -76,9 +76,9 @@ def effect(
     device, seed = choose_device(device), check_seed(seed)
     chosen = backend_for(settings, backend, device)
 
-    treatment, outcome, doubts = str(treatment), str(outcome), Doubts()
+    treatment, outcome, warnings = str(treatment), str(outcome), WarningLog()
     covariates = _checked_roles(treatment, outcome, covariates)
-    needed, names, reading = [treatment, outcome], settled_names(names), Reading(doubts)
+    needed, names, reading = [treatment, outcome], settled_names(names), Reading(warnings)
     if graph is not None:
         graph = graph_for(data, graph, names, convention)
         check_graph_is_named(graph, needed)
@@ -92,13 +92,13 @@ def effect(
         available = list(data.columns) if covariates is None else covariates
         available = [name for name in available if name not in graph.latent]
         if unknown := [name for name in covariates or () if name not in graph.nodes]:
-            doubts.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
-        covariates = adjustment_set(graph, treatment, outcome, available, doubts)
+            warnings.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
+        covariates = adjustment_set(graph, treatment, outcome, available, warnings)
         needed += covariates
 
     table = read_numeric(
         data,
-        doubts,
+        warnings,
         columns=covariates,
         needed=needed,
         categorical=categorical,
@@ -108,12 +108,12 @@ def effect(
         weights=weights,
     )
     study = Study(table, treatment, outcome, treated)
-    doubt_extremes(table, doubts, "distort the estimate")
-    doubt_copied_rows(table, doubts, "makes the interval too narrow")
+    warn_of_extremes(table, warnings, "distort the estimate")
+    warn_of_copied_rows(table, warnings, "makes the interval too narrow")
     if graph is None:
-        check_post_treatment(study, doubts)
+        check_post_treatment(study, warnings)
     found = estimate_effect(
-        study, settings, float(confidence), chosen, device, seed, progress, doubts
+        study, settings, float(confidence), chosen, device, seed, progress, warnings
     )
     codes = {name: _numeric_codes(na_values, name) for name in found.adjusted_for}
     return replace(

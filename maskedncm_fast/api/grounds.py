@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from .._core.errors import Doubts, InputError
-from ..bounds.resampling_plan import Resampler, ResamplingPlan
-from ..bounds.study import Run, Study
+from .._core.errors import InputError, WarningLog
+from .._core.run import Run
+from ..bounds.intervals.plan import Resampler, ResamplingPlan
+from ..bounds.study import Study
 from ..data.contingency import group_rows
 from ..data.counts import Counts, maximal_groups
 from ..data.encoding import code_type
 from ..data.grouped_counts import count_by_group
 from ..data.sample import Sample, load_sample
 from ..data.table import Table
-from ..discovery.cpdag import Learner
-from ..discovery.cpdag_config import CpdagConfig
+from ..discovery.cpdag.config import CpdagConfig
+from ..discovery.cpdag.learner import Learner
 from ..graphs.graph import Graph
 from ..graphs.knowledge import as_knowledge
 from .learn_cpdag import variable_names
@@ -33,7 +34,7 @@ class Grounds:
         self._sample: Sample | None = None
         self._learner: Learner | None = None
         self._is_learned = False
-        self.doubts = Doubts()  # about learning
+        self.warnings = WarningLog()  # about learning
 
     @property
     def reads_rows(self) -> bool:
@@ -46,21 +47,23 @@ class Grounds:
         self._check(given is not None, learns)
         if learns:
             nodes = variable_names(self._options["columns"]) if given is None else given.nodes
-            sample = self._load(nodes, (), self.doubts)
+            sample = self._load(nodes, (), self.warnings)
             sizes = {name: len(states) for name, states in sample.table.states.items()}
             settings = self._learning, self._run.backend, self._run.seed
             self._learner = Learner(sizes, self._knowledge, sample.efficiency, *settings)
             if given is None:
                 self._is_learned = True
-                return self._learner.learn(sample, self.doubts, self._run.progress)
+                return self._learner.learn(sample, self.warnings, self._run.progress)
         assert given is not None
         return given if self._knowledge is None else self._knowledge.apply(given)
 
-    def table(self, required: Sequence[str], optional: Sequence[str], doubts: Doubts) -> Table:
+    def table(
+        self, required: Sequence[str], optional: Sequence[str], warnings: WarningLog
+    ) -> Table:
         """A graph is used on the rows that it was learned from, which are not read again."""
         if self._learner and self._sample:
             return self._sample.table
-        return self._load(required, optional, doubts).table
+        return self._load(required, optional, warnings).table
 
     def settled(self, study: Study, needs: Iterable[set[str]]) -> Study:
         """`study` with these grounds, ready to resample for queries that have these `needs`."""
@@ -94,7 +97,7 @@ class Grounds:
             raise InputError("method='exact' trains no network. Leave `retrain` out.")
 
     def _load(
-        self, required: Sequence[str] | None, optional: Sequence[str], doubts: Doubts
+        self, required: Sequence[str] | None, optional: Sequence[str], warnings: WarningLog
     ) -> Sample:
         weights, cluster = self._options["sampling_weights"], self._options["cluster"]
         self._sample = load_sample(
@@ -104,7 +107,7 @@ class Grounds:
             weights,
             cluster,
             self._run.backend,
-            doubts,
+            warnings,
             self._reading,
         )
         return self._sample

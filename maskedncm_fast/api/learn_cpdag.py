@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.backend import Backend, choose_device
-from .._core.errors import Doubts, InputError, check_seed
+from .._core.errors import InputError, WarningLog, check_seed
 from .._native import resolve_backend
 from ..data.sample import load_sample
 from ..data.table import Missing, TableOptions
-from ..discovery.cpdag import Learner
-from ..discovery.cpdag_config import CpdagConfig
+from ..discovery.cpdag.config import CpdagConfig
+from ..discovery.cpdag.learner import Learner
 from ..graphs.draft import Names
 from ..graphs.graph import Graph
 from ..graphs.knowledge import as_knowledge
@@ -52,11 +52,11 @@ def learn_cpdag(
     reading = TableOptions(
         names=settled_names(names), weights=weights, missing=missing, na_values=na_values, bins=bins
     )
-    doubts, variables = Doubts(), variable_names(columns)
-    sample = load_sample(data, variables, (), sampling_weights, None, chosen, doubts, reading)
+    warnings, variables = WarningLog(), variable_names(columns)
+    sample = load_sample(data, variables, (), sampling_weights, None, chosen, warnings, reading)
     sizes = {name: len(states) for name, states in sample.table.states.items()}
     learner = Learner(sizes, known, sample.efficiency, settings, chosen, seed)
-    return learner.learn(sample, doubts, progress)
+    return learner.learn(sample, warnings, progress)
 
 
 def variable_names(given: Any, option: str = "columns") -> list[str] | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._core.errors import Doubts, InputError, QueryError, listing, suggestion
+from .._core.errors import InputError, QueryError, WarningLog, listing, suggestion
 from .._core.progress import progress_bar
 from ..bounds.result import Bounds
 from ..bounds.screening import Screening, best_contrast, effects_table, treated
@@ -41,14 +41,14 @@ def screen(
         raise InputError(f"`screen` has no option {name!r}. {suggestion(name, defaults)}")
     named = variable_names(treatments, "treatments")
     job = BoundingJob(data, graph, {**defaults, **options, "method": method})
-    term, doubts = _outcome_term(job, outcome), Doubts()
+    term, warnings = _outcome_term(job, outcome), WarningLog()
     candidates = named or sorted(set(job.dag_class.graph.nodes) - set(term.observed_names))
     candidates, causes, refused = _sort_out(job, term, candidates, is_asked_for=bool(named))
     if refused:
-        doubts.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
+        warnings.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
     asked = [Query.of_terms(term), *(treated(term, name, None) for name in causes)]
     study = job.open_study(set().union(*map(job.needed_variables, asked)))
-    doubts += study.doubts
+    warnings += study.warnings
     results: dict[str, tuple[Query, Bounds] | None] = dict.fromkeys(candidates)
     with progress_bar("Screening", 2 * len(causes), job.run.progress) as bar:
         study.run, contrasts = replace(study.run, progress=False), {}
@@ -58,22 +58,22 @@ def screen(
             bar.update()
         study.batch = Batch(tuple(contrasts.values()))
         for name, contrast in contrasts.items():
-            results[name] = contrast, answer(study, contrast, job.approach, job.options["executor"])
+            results[name] = contrast, answer(study, contrast, job.solver, job.options["executor"])
             bar.update()
     bounds = {name: result[1] for name, result in results.items() if result}
-    own_doubts = {n: [w for w in own.warnings if w not in doubts] for n, own in bounds.items()}
-    if doubtful := [name for name, own in own_doubts.items() if own]:
-        doubts.add(
+    own_warnings = {n: [w for w in own.warnings if w not in warnings] for n, own in bounds.items()}
+    if doubtful := [name for name, own in own_warnings.items() if own]:
+        warnings.add(
             f"The `bounds` of {listing(doubtful)} have `warnings`. The first says: "
-            f"{own_doubts[doubtful[0]][0]}"
+            f"{own_warnings[doubtful[0]][0]}"
         )
     if searched := [name for name, own in bounds.items() if not own.complete]:
-        doubts.add(
+        warnings.add(
             f"Only some members were examined for {listing(searched)}, so `guaranteed` may be too "
             "high. Pass method='exact' and search='enumerate' to examine them all."
         )
     table, graph = effects_table(results), study.dag_class.graph  # which experiments may narrow
-    return Screening(str(term), table, bounds, graph, study.learned, tuple(doubts))
+    return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings))
 
 
 def _outcome_term(job: BoundingJob, outcome: Any) -> Term:

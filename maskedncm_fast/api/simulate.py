@@ -8,8 +8,8 @@ import pandas as pd
 
 from .._core.backend import Backend, choose_device
 from .._core.errors import (
-    Doubts,
     InputError,
+    WarningLog,
     check_choice,
     check_real,
     check_seed,
@@ -75,7 +75,7 @@ def simulate(
         )
     check_real("min_gap", min_gap, 0, 1)
     choose_device(device)
-    chosen, doubts = resolve_backend(backend), Doubts()
+    chosen, warnings = resolve_backend(backend), WarningLog()
     if confounded.is_named(name):
         if query is not None or (states, dimensions, tables) != (2, 1, "regional"):
             raise InputError(
@@ -83,7 +83,7 @@ def simulate(
                 "apply. Leave them out."
             )
         data, true_graph = confounded.draw(name, rows, seed, variant, bow_free)
-        return Simulation(name, data, None, Truth(true_graph), seed, tuple(doubts))
+        return Simulation(name, data, None, Truth(true_graph), seed, tuple(warnings))
     if variant != "bump" or bow_free:
         raise InputError("`variant` and `bow_free` are for 'er(d,e,m)'. Leave them out.")
     asked = None if query is None else as_query(query)
@@ -98,11 +98,11 @@ def simulate(
         scenario = Scenario.of(graph, asked or usual_query)
         vectors = _vector_states(graph, scenario.query, states, dimensions)
         sizes = {name: len(vectors[name]) if name in vectors else states for name in graph.nodes}
-        model = regional_model(scenario, sizes, min_gap, seed, chosen, progress, doubts)
+        model = regional_model(scenario, sizes, min_gap, seed, chosen, progress, warnings)
         model = replace(model, vectors=vectors)
     label = os.path.basename(name) if isinstance(name, str | os.PathLike) else "a graph"
     data, truth = model.sample(rows, seed=seed), scenario.truth(model, seed)
-    return Simulation(label, data, scenario.dag_class.graph, truth, seed, tuple(doubts))
+    return Simulation(label, data, scenario.dag_class.graph, truth, seed, tuple(warnings))
 
 
 def _vector_states(

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from . import exact
 from .conclusion import MOST_UNSUPPORTED, counted_range
 from .config import AttentionConfig
+from .counted import method as exact
 from .study import Problem, Search, Solution
 
 
@@ -17,7 +17,7 @@ def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution
             reason=f"the counts support the query ({share:.2%} rests on unseen parent values)",
         )
 
-    from . import attention  # only now, as it imports torch
+    from .attention import method as attention  # only now, as it imports torch
 
     reason = f"{share:.1%} of the query rests on parent values that the data never shows"
     return replace(attention.solve(problem, config, search), reason=reason)

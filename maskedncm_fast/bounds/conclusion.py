@@ -13,18 +13,22 @@ _MOST_SAMPLING_ERROR = 0.02  # as a share of the outcome's range
 def counted_range(problem: Problem, solution: Solution) -> list[Estimate]:
     """The counts' estimate for every joint parent set or, when they are too many, those found."""
     members = None if solution.complete else problem.members("auto", SearchConfig.most_parent_sets)
-    return [problem.counted(m) for m in members or [found.member for found in solution.findings]]
+    return [
+        problem.counted(m) for m in members or [found.member for found in solution.member_values]
+    ]
 
 
 def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
     study = problem.study
-    findings = sorted(solution.findings, key=lambda found: (found.value, found.member.parent_sets))
-    lowest, highest = findings[0], findings[-1]
+    member_values = sorted(
+        solution.member_values, key=lambda found: (found.value, found.member.parent_sets)
+    )
+    lowest, highest = member_values[0], member_values[-1]
     counted = counted_range(problem, solution)
     worst_case = min(e.worst_case[0] for e in counted), max(e.worst_case[1] for e in counted)
     if (share := max(e.unsupported_share for e in counted)) > MOST_UNSUPPORTED:
         filling = "uniform guesses" if solution.method == "exact" else "the network's guesses"
-        problem.doubts.add(
+        problem.warnings.add(
             f"Under the intervention, up to {share:.1%} of the probability passes through parent "
             f"values that the data never shows, and rests on {filling}. The data alone says only "
             f"[{worst_case[0]:.4f}, {worst_case[1]:.4f}]. More rows or fewer states would help, "
@@ -33,7 +37,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
     error = max(lowest.standard_error, highest.standard_error)
     span = max(term.payoff_range[1] - term.payoff_range[0] for term in problem.coded)
     if isinstance(config, SearchConfig) and error > _MOST_SAMPLING_ERROR * span > 0:
-        problem.doubts.add(
+        problem.warnings.add(
             f"The value was too costly to compute exactly, and sampling leaves a standard error of "
             f"{error:.2g}. Raise `samples` in the config, or use fewer conditions."
         )
@@ -44,7 +48,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
             problem.counted(found.member).unsupported_mass,
             found.standard_error,
         )
-        for found in findings
+        for found in member_values
     )
     return Bounds(
         query=str(problem.query),
@@ -68,7 +72,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         seed=study.run.seed,
         history={name: tuple(curve) for name, curve in solution.history.items()},
         notes=study.counts.notes,
-        warnings=tuple(problem.doubts),
+        warnings=tuple(problem.warnings),
         fitted=solution.fitted,
         learned=study.learned,
         knowledge=study.knowledge,

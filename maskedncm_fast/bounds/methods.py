@@ -12,13 +12,14 @@ from ..inference.members import DagClass
 from ..inference.query import Query
 from .conclusion import conclude
 from .config import AttentionConfig, ExactConfig
-from .feedforward_config import FeedForwardConfig, SampledDagsConfig
+from .feedforward.config import FeedForwardConfig, SampledDagsConfig
 from .result import Bounds
 from .study import SEARCHES, Problem, Search, Solution
 
 
 @dataclass(frozen=True)
 class Method:
+    module: str  # which has its `solve`
     config_class: type[Config]
     searches: bool = True  # whether it takes `search`
     takes_experiments: bool = False
@@ -33,16 +34,16 @@ _FEEDFORWARD: dict[str, Any] = {
     "operators": ("synchronous_valuation", "mmd", "acyclicity"),
 }
 METHODS = {
-    "auto": Method(AttentionConfig, operators=("masked_attention",)),
-    "exact": Method(ExactConfig),
-    "attention": Method(AttentionConfig, operators=("masked_attention",)),
-    "feedforward": Method(FeedForwardConfig, **_FEEDFORWARD),
-    "sampled_dags": Method(SampledDagsConfig, **_FEEDFORWARD),
+    "auto": Method(".auto", AttentionConfig, operators=("masked_attention",)),
+    "exact": Method(".counted.method", ExactConfig),
+    "attention": Method(".attention.method", AttentionConfig, operators=("masked_attention",)),
+    "feedforward": Method(".feedforward.method", FeedForwardConfig, **_FEEDFORWARD),
+    "sampled_dags": Method(".feedforward.sampled_dags", SampledDagsConfig, **_FEEDFORWARD),
 }
 
 
 @dataclass(frozen=True)
-class Approach:
+class Solver:
     """A method with its settings, checked."""
 
     method: str
@@ -50,14 +51,14 @@ class Approach:
     config: Any
 
     @staticmethod
-    def of(method: str, search: Search, config: Any) -> "Approach":
+    def of(method: str, search: Search, config: Any) -> "Solver":
         check_choice("method", method, METHODS)
         check_choice("search", search, SEARCHES)
         if search != "auto" and not METHODS[method].searches:
             raise InputError(f"method={method!r} has a search of its own. Leave `search` out.")
         if method == "auto" and isinstance(config, ExactConfig):
             config = AttentionConfig(**asdict(config))
-        return Approach(method, search, METHODS[method].config_class.resolve(config))
+        return Solver(method, search, METHODS[method].config_class.resolve(config))
 
     @property
     def leaves_the_class(self) -> bool:
@@ -88,7 +89,7 @@ class Approach:
 
     def solve(self, problem: Problem) -> Solution:
         # Imported on use, since the neural methods bring in torch.
-        solve = importlib.import_module(f".{self.method}", __package__).solve
+        solve = importlib.import_module(METHODS[self.method].module, __package__).solve
         solution: Solution = solve(problem, self.config, self.search)
         return solution
 

@@ -18,7 +18,7 @@ from ..inference.causal_model import CausalModel
 from ..inference.members import ParentSets
 from ..inference.query_text import as_query
 from . import shares
-from .resampling_result import Resamples
+from .intervals.resamples import Resamples
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from .._core.presentable import Presentable
 from ..graphs.graph import Graph
 from ..inference.query import Query, Term
 from ..inference.states import labels_of
-from .resampling_refits import sign_of
+from .intervals.refits import sign_of
 from .result import Bounds
 from .study import MOST_ENUMERATED, Problem, Study
 

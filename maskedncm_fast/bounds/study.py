@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from .._core.backend import ChosenBackend
-from .._core.errors import Doubts, InputError, QuietDoubts
+from .._core.errors import InputError, QuietWarningLog, WarningLog
+from .._core.run import Run
 from ..data.counts import Counts
 from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
@@ -18,21 +18,11 @@ from ..inference.mechanisms import CountMechanisms, Mechanisms
 from ..inference.members import DagClass, Member
 from ..inference.query import Query
 from .evidence import DataSet, Evidence
-from .resampling_plan import Resampler
+from .intervals.plan import Resampler
 
 Search = Literal["auto", "enumerate", "policy"]
 SEARCHES = ("auto", "enumerate", "policy")
 MOST_ENUMERATED = 100_000
-
-
-@dataclass(frozen=True)
-class Run:
-    """The options that every job takes, settled."""
-
-    backend: ChosenBackend
-    device: str
-    seed: int
-    progress: bool | None
 
 
 @dataclass(eq=False)
@@ -56,7 +46,7 @@ class Study:
     counts: Counts
     run: Run
     batch: Batch | None = None
-    doubts: Sequence[str] = ()  # about the table, and already raised
+    warnings: Sequence[str] = ()  # about the table, and already raised
     experiments: tuple[DataSet, ...] = ()
     knowledge: Knowledge | None = None  # which the class already obeys
     learned: bool = False
@@ -86,7 +76,7 @@ class Problem:
         self.needed_variables = study.dag_class.needed_variables(query)
         study.counts.require(sorted(self.needed_variables))
         self.coded: CodedQuery = code_query(query, study.counts.states)
-        self.doubts = (QuietDoubts if study.batch else Doubts)(study.doubts)
+        self.warnings = (QuietWarningLog if study.batch else WarningLog)(study.warnings)
         self._counted: dict[Member, Estimate] = {}
 
     def members(self, search: Search, most: int) -> list[Member] | None:
@@ -114,7 +104,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class MemberValue:
     """The query's value in one member, and the mechanisms that give it."""
 
     member: Member
@@ -127,7 +117,7 @@ class Finding:
 class Solution:
     method: str
     search: str
-    findings: Sequence[Finding]
+    member_values: Sequence[MemberValue]
     complete: bool  # whether every joint parent set is among the findings
     device: str = "cpu"
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)  # curves, by name

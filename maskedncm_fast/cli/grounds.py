@@ -43,7 +43,7 @@ def add_grounds_options(parser: argparse.ArgumentParser) -> None:
 
 def grounds_options(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `bound` that `add_grounds_options` has flags for."""
-    from ..discovery.cpdag_config import CpdagConfig
+    from ..discovery.cpdag.config import CpdagConfig
 
     names = ("confidence", "resamples", "cluster", "relearn", "retrain")
     learning = config_from(argparse.Namespace(config=options.learning), lambda: CpdagConfig)

@@ -18,7 +18,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
 
 def prepare_outputs(options: argparse.Namespace) -> None:
     """Make the folders now, so that a wrong path does not cost the whole run."""
-    from ..api.report import prepare_folder
+    from ..reports.report import prepare_folder
 
     for folder in options.out, options.save and options.save.parent:
         if folder:
@@ -32,7 +32,7 @@ def deliver(result: Any, options: argparse.Namespace) -> None:
 
 
 def keep(result: Any, options: argparse.Namespace) -> None:
-    from ..api.report import write_report
+    from ..reports.report import write_report
 
     if options.save:
         result.save(options.save)

@@ -28,7 +28,7 @@ _TERM = re.compile(r"\b(E|P|Pr|p)\s*[(\[]")
 def bound_query_file(
     options: argparse.Namespace, data: Any, graph: Any, own: dict[str, Any]
 ) -> None:
-    from ..api.bound_many import each_bound, warn_of_doubts
+    from ..api.bound_many import each_bound, warn_once
 
     queries = _read_queries(options.queries)
     opened: Any = (
@@ -46,7 +46,7 @@ def bound_query_file(
             output.write(json.dumps(record, allow_nan=False) + "\n")
             output.flush()
             verdicts.append(_verdict(record))
-    warn_of_doubts([doubts for error, doubts in verdicts if not error])
+    warn_once([warnings for error, warnings in verdicts if not error])
     if options.out:
         print(f"{len(queries):,} results are in {Path(options.out, RESULTS)}", file=sys.stderr)
     if failed := [(index, error) for index, (error, _) in enumerate(verdicts) if error]:

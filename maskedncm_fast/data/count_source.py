@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from .._core.backend import ChosenBackend
-from .._core.errors import DataError, Doubts, QuietDoubts
+from .._core.errors import DataError, QuietWarningLog, WarningLog
 from .._core.progress import progress_bar
 from .._core.tasks import run_tasks
 from .counts import Counts, JointCounts, count_table, maximal_groups
 from .encoding import code_type
-from .file_tables import Part, doubt_repeated_rows, table_files, table_parts
+from .file_tables import Part, table_files, table_parts, warn_of_repeated_rows
 from .frames import as_table_file
 from .streaming import TableStream, can_stream
 from .table import Table, load_table
@@ -34,15 +34,17 @@ class Source:
     backend: ChosenBackend
     reading: Mapping[str, Any]  # the keys of `TableOptions`
 
-    def count(self, doubts: Doubts, executor: Any = None, progress: bool | None = None) -> Counts:
+    def count(
+        self, warnings: WarningLog, executor: Any = None, progress: bool | None = None
+    ) -> Counts:
         """Large files are read once, in chunks. An executor shares out their parts."""
         file = as_table_file(self.data)
         streams = can_stream(self.reading.get("weights"), self.reading.get("bins"))
         files = table_files(file.path) if file and streams else []
         parts = table_parts(file.path) if file and streams and executor is not None else []
         if file and len(parts) > 1:
-            doubt_repeated_rows(file.path, doubts)
-            stream, tally = self._stream(doubts), _Tally(self.groups)
+            warn_of_repeated_rows(file.path, warnings)
+            stream, tally = self._stream(warnings), _Tally(self.groups)
             # A worker may run in another folder.
             sent = replace(self, data=replace(file, path=Path(file.path).expanduser().absolute()))
             with progress_bar("Counting", len(parts), progress, "part") as bar:
@@ -56,12 +58,12 @@ class Source:
                         self._add(tally, stream.chunks(part), False)
                     bar.update()
         elif sum(path.stat().st_size for path in files) > _MOST_BYTES_READ_WHOLE:
-            stream, tally = self._stream(doubts), _Tally(self.groups)
+            stream, tally = self._stream(warnings), _Tally(self.groups)
             self._add(tally, stream, progress)
         else:
             columns = self.required, self.optional
             table = load_table(
-                self.data, *columns, backend=self.backend, doubts=doubts, **self.reading
+                self.data, *columns, backend=self.backend, warnings=warnings, **self.reading
             )
             return count_table(table, self.groups, self.backend)
         ending = stream.finish()
@@ -70,9 +72,11 @@ class Source:
         counts = _recoded(tally.pieces[0], recoding, ending.states)
         return replace(counts, unusable=ending.unusable, notes=ending.notes)
 
-    def _stream(self, doubts: Doubts) -> TableStream:
+    def _stream(self, warnings: WarningLog) -> TableStream:
         columns = self.required, self.optional
-        return TableStream(self.data, *columns, backend=self.backend, doubts=doubts, **self.reading)
+        return TableStream(
+            self.data, *columns, backend=self.backend, warnings=warnings, **self.reading
+        )
 
     def _add(self, tally: "_Tally", chunks: Iterable[Table], progress: bool | None) -> None:
         with progress_bar("Counting", None, progress, "row") as bar:
@@ -84,7 +88,7 @@ class Source:
         """With no stream, the part is left to the caller, which knows its rows' numbers."""
         if not part.is_under(self.data.path):
             return None, None
-        stream, tally = self._stream(QuietDoubts()), _Tally(self.groups)
+        stream, tally = self._stream(QuietWarningLog()), _Tally(self.groups)
         try:
             self._add(tally, stream.chunks(part), False)
         except DataError:

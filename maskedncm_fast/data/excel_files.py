@@ -2,11 +2,11 @@
 
 import datetime
 import itertools
-import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 from .._core import limits
 from .._core.errors import DataError, InputError, listing, suggestion
@@ -48,8 +48,8 @@ def _sheet_rows(path: Path, name: str | None, wanted: Collection[str] | None) ->
             "Reading Excel needs the `excel` extra. Run: pip install openpyxl"
         ) from None
     try:
-        with open(path, "rb") as stream, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles
+        with open(path, "rb") as stream, catch_warnings():
+            filterwarnings("ignore", module="openpyxl")  # about styles
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             return list(_rows(_choose_sheet(book, name, wanted)))
     except (DataError, MemoryError):

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from .._core.errors import DataError, Doubts, listing
+from .._core.errors import DataError, WarningLog, listing
 from .._core.files import existing_path, open_unpacked
 from .arrow_tables import feather_chunks, parquet_chunks, row_group_count
 from .cells import Spelling, read_cells
@@ -93,11 +93,11 @@ def table_files(path: Any) -> list[Path]:
     return tables
 
 
-def doubt_repeated_rows(path: Any, doubts: Doubts) -> None:
+def warn_of_repeated_rows(path: Any, warnings: WarningLog) -> None:
     """Warn when the files of a folder are likely to hold some rows twice."""
     root = existing_path(path, DataError)
     if (root / "_delta_log").is_dir():
-        doubts.add(
+        warnings.add(
             "The folder is a Delta table, whose log was not read, so rows that it has replaced or "
             "deleted were counted too. Export the table to Parquet."
         )
@@ -106,7 +106,7 @@ def doubt_repeated_rows(path: Any, doubts: Doubts) -> None:
         name = str(file.relative_to(root))
         twin = by_stem.setdefault(_FORMAT_SUFFIX.sub("", name), name)
         if twin != name:
-            doubts.add(
+            warnings.add(
                 f"The folder holds both {twin!r} and {name!r}. If one is a copy of the other, "
                 "its rows were counted twice: move it out."
             )
@@ -126,7 +126,7 @@ def file_chunks(
     root = existing_path(file.path, DataError)
     first: tuple[Path, list[str]] | None = None
     if part is None:
-        doubt_repeated_rows(root, reading.doubts)
+        warn_of_repeated_rows(root, reading.warnings)
     strangers, row_groups = [], part.row_groups if part else None
     for path in [root / part.name] if part else table_files(root):
         try:
@@ -150,7 +150,9 @@ def file_chunks(
             strangers.append(str(path.relative_to(root)))
     # When no file has the columns, the caller's error says so.
     for name in strangers if first or part else ():
-        reading.doubts.add(f"The folder's file {name!r} has none of the columns, and was skipped.")
+        reading.warnings.add(
+            f"The folder's file {name!r} has none of the columns, and was skipped."
+        )
 
 
 def _chunks(

@@ -60,7 +60,7 @@ def is_total(row: list[str], layout: Layout, reading: Reading) -> bool:
             if is_ordinary or holds_words(x for _, x in others):
                 return False
             shown = listing(filter(None, row), 4)
-            reading.doubts.add(f"The last row ({shown}) was taken for a total, and skipped.")
+            reading.warnings.add(f"The last row ({shown}) was taken for a total, and skipped.")
             return True
     return False
 
@@ -103,7 +103,9 @@ def find_layout(
     sample = [(rows[later] + [""] * width)[:width] for later in following]
     if is_header and len(sample) > 2 and _is_units(sample[0], sample[1:]):
         units = listing(filter(None, sample.pop(0)), 4)
-        reading.doubts.add(f"The row below the header ({units}) was taken for units, and skipped.")
+        reading.warnings.add(
+            f"The row below the header ({units}) was taken for units, and skipped."
+        )
         place = following[0] + 1
     sample = [row for row in sample if row != header]
     decimal = file.decimal or _decimal_mark(sample)

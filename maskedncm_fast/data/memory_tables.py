@@ -23,7 +23,7 @@ def memory_frame(
         header = list(lazy.collect_schema() if hasattr(lazy, "collect_schema") else lazy.columns)
         chosen = [header[place] for place in match_columns(header, wanted, reading).values()]
         table = lazy.select(chosen).collect().to_arrow()
-        return frame_of(arrow_chunk(table, wanted, Reading(reading.doubts, reading.notes)))
+        return frame_of(arrow_chunk(table, wanted, Reading(reading.warnings, reading.notes)))
     frame = _as_pandas(data, library)
     if frame is None:
         return frame_of(arrow_chunk(_as_arrow(data), wanted, reading))

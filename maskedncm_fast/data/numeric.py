@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError, Doubts, InputError, check_choice, listing, suggestion
+from .._core.errors import DataError, InputError, WarningLog, check_choice, listing, suggestion
 from .frames import as_table_file, read_frame
 from .numeric_survey import ColumnKind, ColumnSurvey, NumericColumn, find_copies
 from .preparation import MissingCodes, frequencies, weights_column
@@ -71,7 +71,7 @@ class NumericTable:
 
 def read_numeric(
     data: Any,
-    doubts: Doubts,
+    warnings: WarningLog,
     *,
     columns: Sequence[str] | None = None,
     needed: Collection[str] = (),
@@ -93,7 +93,7 @@ def read_numeric(
     wanted = needed if counted is None else [*needed, counted]
     chosen = None if columns is None else [*_names("columns", columns), *wanted]
     codes = MissingCodes(na_values, counted)
-    reading = Reading(doubts, na_words=codes.words)
+    reading = Reading(warnings, na_words=codes.words)
     source: FrameSource
     if can_stream(weights, None) and _is_large_file(data):
         source = partial(_streamed, data, chosen, names, reading, codes)
@@ -112,7 +112,7 @@ def read_numeric(
         source = partial(_repeated, source, weights)
         available = [name for name in available if name != counted]
     codes.counts.clear()  # of the look at the first chunk
-    table = _survey(source, available, needed, labelled, missing, doubts)
+    table = _survey(source, available, needed, labelled, missing, warnings)
     if codes.is_given:
         reading.note(codes.note())
     if table.dropped_rows:
@@ -190,7 +190,7 @@ def _survey(
     needed: list[str],
     labelled: list[str],
     missing: Missing,
-    doubts: Doubts,
+    warnings: WarningLog,
 ) -> NumericTable:
     surveys = [ColumnSurvey(name, name in labelled) for name in sorted(names)]
     sampler, total, rows = _Sampler(), 0, 0
@@ -207,19 +207,19 @@ def _survey(
     if not total or not names:
         raise DataError("The data is empty. Give a table with a column for each variable.")
     if rows < total:
-        _report_gaps(gaps[gaps > 0], total, rows, missing, doubts)
+        _report_gaps(gaps[gaps > 0], total, rows, missing, warnings)
 
     def leave_out(name: str, reason: str) -> None:
         if name in needed:
             raise DataError(f"Column {name!r} {reason}, so it cannot be used. Check the column.")
-        doubts.add(f"Column {name!r} {reason}, so it was left out.")
+        warnings.add(f"Column {name!r} {reason}, so it was left out.")
 
     sampled, columns = sampler.rows(), []
     for survey in surveys:
         if reason := survey.objection(sampled[survey.name]):
             leave_out(survey.name, reason)
         else:
-            columns.append(survey.column(doubts))
+            columns.append(survey.column(warnings))
     sample = encode_rows(columns, sampled, "the data")
     copies = find_copies(columns, sample)
     for copy, original in copies.items():
@@ -245,7 +245,9 @@ def _complete_frames(source: FrameSource, names: list[str]) -> Iterator[pd.DataF
     return (_complete_rows(frame, names) for frame in source())
 
 
-def _report_gaps(gaps: pd.Series, total: int, rows: int, missing: Missing, doubts: Doubts) -> None:
+def _report_gaps(
+    gaps: pd.Series, total: int, rows: int, missing: Missing, warnings: WarningLog
+) -> None:
     worst = gaps.sort_values(ascending=False, kind="stable")
     where = f"{listing(worst.index)} ({int(worst.iloc[0]):,} of {total:,} rows in the first)"
     if missing == "error":
@@ -255,7 +257,7 @@ def _report_gaps(gaps: pd.Series, total: int, rows: int, missing: Missing, doubt
         )
     if not rows:
         raise DataError(f"No row is complete: values are missing in {where}. Leave those out.")
-    doubts.add(
+    warnings.add(
         f"{total - rows:,} rows were dropped for values missing in {where}. Unless they are "
         "missing completely at random, this can bias the result."
     )

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .._core.errors import DataError, Doubts, listing
+from .._core.errors import DataError, WarningLog, listing
 from .cells import state_key
 
 ColumnKind = Literal["continuous", "binary", "categorical"]
@@ -146,14 +146,14 @@ class ColumnSurvey:
                 return "looks like an identifier (whole numbers that never repeat)"
         return None
 
-    def column(self, doubts: Doubts) -> NumericColumn:
+    def column(self, warnings: WarningLog) -> NumericColumn:
         counts = self._counts
         if counts is None or not (self._words or self._labelled or len(counts) == 2):
             return NumericColumn(
                 self.name, "continuous", (), self._mean, self._scale, self._low, self._high
             )
         if self._words and not self._labelled and self._numbers > self._rows / 2:
-            doubts.add(
+            warnings.add(
                 f"Column {self.name!r} mixes numbers with {listing(self._words)}, so each value "
                 "was taken as a label. If those mean missing, name them in `na_values`."
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.backend import ChosenBackend
-from .._core.errors import DataError, Doubts
+from .._core.errors import DataError, WarningLog
 from .frames import as_table_file, read_frame
 from .matching import absent_column
 from .preparation import given_per_row, weights_column
@@ -32,11 +32,11 @@ def load_sample(
     sampling_weights: Any,
     cluster: Any,
     backend: ChosenBackend,
-    doubts: Doubts,
+    warnings: WarningLog,
     reading: TableOptions,
 ) -> Sample:
     """As `load_table`. `sampling_weights` and `cluster` name a column, or give each row a value."""
-    encoder = TableEncoder(required, optional, backend, doubts, **reading)
+    encoder = TableEncoder(required, optional, backend, warnings, **reading)
     design = [name for name in map(weights_column, (sampling_weights, cluster)) if name is not None]
     columns = None if encoder.columns is None else list(dict.fromkeys(encoder.columns + design))
     frame = read_frame(data, columns=columns, names=encoder.names, reading=encoder.reading)

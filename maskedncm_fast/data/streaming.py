@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.backend import ChosenBackend
-from .._core.errors import DataError, Doubts, InputError
+from .._core.errors import DataError, InputError, WarningLog
 from .binning import Bins
 from .cells import label_text, state_key
 from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_many, sort_states
@@ -82,10 +82,10 @@ class TableStream:
         optional: Sequence[str] = (),
         *,
         backend: ChosenBackend,
-        doubts: Doubts | None = None,
+        warnings: WarningLog | None = None,
         **options: "Unpack[TableOptions]",
     ) -> None:
-        self._encoder = TableEncoder(required, optional, backend, doubts, **options)
+        self._encoder = TableEncoder(required, optional, backend, warnings, **options)
         if not can_stream(options.get("weights"), options.get("bins")):
             raise InputError(
                 "A streamed table needs its `weights` as a column's name, and its `bins` as edges."

@@ -12,7 +12,7 @@ import pandas as pd
 
 from .._core.backend import ChosenBackend
 from .._core.delimited import is_number, likely_slips
-from .._core.errors import DataError, Doubts, check_choice, listing
+from .._core.errors import DataError, WarningLog, check_choice, listing
 from .binning import Bins
 from .encoding import (
     MISSING_STATE,
@@ -70,14 +70,14 @@ def load_table(
     optional: Sequence[str] = (),
     *,
     backend: ChosenBackend,
-    doubts: Doubts | None = None,
+    warnings: WarningLog | None = None,
     **options: "Unpack[TableOptions]",
 ) -> Table:
     """Encode the `required` columns (by default, all), and the `optional` ones that can be.
 
     Only gaps in the required columns drop a row.
     """
-    encoder = TableEncoder(required, optional, backend, doubts, **options)
+    encoder = TableEncoder(required, optional, backend, warnings, **options)
     frame = read_frame(data, columns=encoder.columns, names=encoder.names, reading=encoder.reading)
     table = encoder.encode(frame, from_file=as_table_file(data) is not None)
     encoder.finish(table.states)
@@ -92,7 +92,7 @@ class TableEncoder:
         required: Sequence[str] | None,
         optional: Sequence[str],
         backend: ChosenBackend,
-        doubts: Doubts | None,
+        warnings: WarningLog | None,
         *,
         names: Any = None,
         weights: Any = None,
@@ -105,7 +105,7 @@ class TableEncoder:
         self.names, self.weights, self.missing = names, weights, missing
         self.codes, self.bins = MissingCodes(na_values), Bins(bins)
         self.reading = Reading(
-            Doubts() if doubts is None else doubts,
+            WarningLog() if warnings is None else warnings,
             use_kernels=backend == "native",
             na_words=self.codes.words,
         )
@@ -169,8 +169,8 @@ class TableEncoder:
         self.bins.notes |= other.bins.notes
         for note in other.reading.notes:
             self.reading.note(note)
-        for doubt in other.reading.doubts:
-            self.reading.doubts.add(doubt)
+        for warning in other.reading.warnings:
+            self.reading.warnings.add(warning)
 
     def finish(self, states: Mapping[str, pd.Index]) -> None:
         """The checks that need every row to have been seen."""
@@ -183,13 +183,13 @@ class TableEncoder:
             )
             raise DataError(f"No row is left, because {cause}.")
         if self.rows_dropped:
-            self.reading.doubts.add(
+            self.reading.warnings.add(
                 f"{self._dropped()} Unless those values are missing completely at random, this "
                 "can bias the result."
             )
         for name in states if self.required is None else states.keys() & set(self.required):
-            if doubt := doubt_about_labels(name, states[name]):
-                self.reading.doubts.add(doubt)
+            if warning := warning_about_labels(name, states[name]):
+                self.reading.warnings.add(warning)
 
     def notes(self) -> tuple[str, ...]:
         notes = list(self.reading.notes)
@@ -260,7 +260,7 @@ class TableEncoder:
             raise missing_values(name, None if is_chunk else int(absent.sum()), first) from None
 
 
-def doubt_about_labels(name: str, states: pd.Index) -> str | None:
+def warning_about_labels(name: str, states: pd.Index) -> str | None:
     if states.dtype.kind != "O" or len(states) > 1000:
         return None
     texts = [state for state in states if isinstance(state, str) and state != MISSING_STATE]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 
 from .. import _native
-from .._core.errors import Doubts, InputError, check_choice, check_whole
+from .._core.errors import InputError, WarningLog, check_choice, check_whole
 from .._core.files import PathLike, check_encoding
 from .cells import no_words
 
@@ -55,7 +55,7 @@ class TableFile:
 class Reading:
     """One reading of a table, and what came to light in it."""
 
-    doubts: Doubts = field(default_factory=Doubts)
+    warnings: WarningLog = field(default_factory=WarningLog)
     notes: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # every column, read or not
     use_kernels: bool = field(default_factory=lambda: _native.obstacle() is None)

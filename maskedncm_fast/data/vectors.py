@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError, InputError, QuietDoubts, suggestion
+from .._core.errors import DataError, InputError, QuietWarningLog, suggestion
 from .contingency import group_rows
 from .counts import Counts, JointCounts
 from .encoding import code_type, refuse_too_many
@@ -122,7 +122,7 @@ def count_nodes(
 
 
 def _header(data: Any) -> list[str]:
-    reading = Reading(QuietDoubts())
+    reading = Reading(QuietWarningLog())
     with suppress(InputError):
         if file := as_table_file(data):
             next(file_chunks(file, None, None, reading), None)

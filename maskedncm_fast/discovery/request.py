@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._core.backend import ChosenBackend
-from .._core.errors import Doubts
+from .._core.errors import WarningLog
 from ..data.numeric import NumericTable
 from .result import Callback
 
@@ -18,4 +18,4 @@ class Request:
     seed: int
     progress: bool | None
     callback: Callback | None
-    doubts: Doubts
+    warnings: WarningLog

@@ -76,7 +76,7 @@ class Structure(Presentable):
         if len(self.edges) > len(shown):
             lines.append(f"  and {len(self.edges) - len(shown):,} more in `edges`")
         lines += [f"  note: {note}" for note in self.notes]
-        return "\n".join([*lines, *(f"warning: {doubt}" for doubt in self.warnings)])
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
 
 
 def labelled_weights(

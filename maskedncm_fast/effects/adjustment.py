@@ -9,7 +9,7 @@ Causal Effects". With undirected edges, it has to be valid in every member of th
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice
 
-from .._core.errors import Doubts, GraphError, listing
+from .._core.errors import GraphError, WarningLog, listing
 from ..graphs.graph import Graph
 from ..graphs.pdag import Parents, Pdag
 
@@ -22,7 +22,7 @@ class NoAdjustmentSetError(GraphError):
 
 
 def adjustment_set(
-    graph: Graph, treatment: str, outcome: str, available: Collection[str], doubts: Doubts
+    graph: Graph, treatment: str, outcome: str, available: Collection[str], warnings: WarningLog
 ) -> tuple[str, ...]:
     """A valid subset of `available`, without the variables that would only add variance."""
     pdag = Pdag(sorted(graph.nodes), graph.directed, graph.undirected)
@@ -50,7 +50,7 @@ def adjustment_set(
     for chosen in islice(candidates, max(_MOST_SETS_TRIED, len(members) + 1)):
         if not any(member.open_path(chosen) for member in members):
             if not any(member.forbidden for member in members):
-                doubts.add(
+                warnings.add(
                     f"The graph has no causal path from {treatment!r} to {outcome!r}, so it "
                     "implies no effect. An estimate far from zero contradicts the graph."
                 )

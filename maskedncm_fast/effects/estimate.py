@@ -4,9 +4,9 @@ import numpy as np
 
 from .. import _native
 from .._core.backend import Backend, ChosenBackend, choose_backend
-from .._core.errors import Doubts
-from ..discovery.paper_config import PaperConfig
-from ..discovery.paper_training import vae_backend
+from .._core.errors import WarningLog
+from ..discovery.paper.config import PaperConfig
+from ..discovery.paper.training import vae_backend
 from .basis import Engine
 from .config import EffectConfig
 from .doubly_robust import estimate_doubly_robust
@@ -33,19 +33,19 @@ def estimate_effect(
     device: str,
     seed: int,
     progress: bool | None,
-    doubts: Doubts,
+    warnings: WarningLog,
 ) -> Effect:
     engine = Engine(backend if device == "cpu" else "reference", device)
     settings = config if isinstance(config, EffectConfig) else EffectConfig()
     random = np.random.default_rng(seed)
     fitted = study.sample(settings.fitting_rows, random)
     robust = estimate_doubly_robust(study, fitted, settings, engine, random, progress)
-    check_overlap(study, fitted, robust.propensity, doubts)
+    check_overlap(study, fitted, robust.propensity, warnings)
 
     surfaces: OutcomeSurfaces | DecodedSurfaces = robust.surfaces
     predictions, ate, (low, high) = robust.predictions, robust.ate, robust.interval(confidence)
     if by_paper := isinstance(config, PaperConfig):
-        surfaces = fit_decoded_surfaces(study, config, backend, device, seed, progress, doubts)
+        surfaces = fit_decoded_surfaces(study, config, backend, device, seed, progress, warnings)
         predictions = np.concatenate([surfaces.predict(rows.x, engine) for rows in study.chunks()])
         ate = float(np.diff(predictions).mean())
 
@@ -74,7 +74,7 @@ def estimate_effect(
         config=config,
         backend=backend,
         device=device,
-        warnings=tuple(doubts),
+        warnings=tuple(warnings),
         columns=study.covariates,
         surfaces=surfaces,
         units=units,

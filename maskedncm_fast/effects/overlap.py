@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from .._core.errors import Doubts, listing
+from .._core.errors import WarningLog, listing
 from .study import Rows, Study, input_owners
 
 # (A chance of one arm, the share of rows that may fall below it), for arms of equal size.
 _LIMITS = ((0.05, 0.1), (0.02, 0.025))
 
 
-def check_overlap(study: Study, rows: Rows, propensity: np.ndarray, doubts: Doubts) -> None:
+def check_overlap(study: Study, rows: Rows, propensity: np.ndarray, warnings: WarningLog) -> None:
     share = study.treated_rows / study.table.rows
     for chance, allowed in _LIMITS:
         # A treatment that is rare for everyone alike is no failure of overlap.
         low, high = 2 * chance * share, 1 - 2 * chance * (1 - share)
         extreme = np.mean((propensity < low) | (propensity > high))
         if extreme > allowed:
-            doubts.add(
+            warnings.add(
                 f"Poor overlap: {extreme:.0%} of rows have a propensity for "
                 f"{study.treatment.name!r} under {low:.2g} or over {high:.4g}, so their effects "
                 f"are extrapolated. The arms differ most in {listing(_most_unlike(study, rows))}. "

@@ -11,13 +11,13 @@ import pandas as pd
 import torch
 
 from .._core.backend import ChosenBackend
-from .._core.errors import Doubts
-from ..discovery.paper import build_vae
-from ..discovery.paper_config import PaperConfig
-from ..discovery.paper_result import BLOCK_ROWS
-from ..discovery.paper_training import train_vae
-from ..discovery.torch_modes import plain_torch
-from ..models.dual_latent_vae import DualLatentVAE
+from .._core.errors import WarningLog
+from .._core.torch_modes import plain_torch
+from ..discovery.paper.config import PaperConfig
+from ..discovery.paper.job import build_vae
+from ..discovery.paper.result import BLOCK_ROWS
+from ..discovery.paper.training import train_vae
+from ..models.dual_latent.network import DualLatentVAE
 from .basis import Engine
 from .study import Study
 
@@ -55,9 +55,9 @@ def fit_decoded_surfaces(
     device: str,
     seed: int,
     progress: bool | None,
-    doubts: Doubts,
+    warnings: WarningLog,
 ) -> DecodedSurfaces:
-    doubts.add(_BIASED)
+    warnings.add(_BIASED)
     odds = study.treated_rows / study.control_rows
     codes = (-(odds**0.5), odds**-0.5)
     chunks = [
@@ -66,6 +66,6 @@ def fit_decoded_surfaces(
     ]
     data = torch.from_numpy(np.ascontiguousarray(np.concatenate(chunks)))
     width = data.shape[1]
-    vae = build_vae(width, config, seed, device, doubts, withheld=[width - 1])
+    vae = build_vae(width, config, seed, device, warnings, withheld=[width - 1])
     history = train_vae(vae, data, config, backend=backend, seed=seed, progress=progress)
     return DecodedSurfaces(vae, codes, history)

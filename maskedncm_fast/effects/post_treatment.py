@@ -15,7 +15,7 @@ from numpy.polynomial import legendre
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit
 
-from .._core.errors import Doubts
+from .._core.errors import WarningLog
 from ..data.numeric import NumericColumn
 from .study import Study, input_owners
 
@@ -28,7 +28,7 @@ _REMEDY = (
 )
 
 
-def check_post_treatment(study: Study, doubts: Doubts) -> None:
+def check_post_treatment(study: Study, warnings: WarningLog) -> None:
     rows = study.rows_from(study.table.sample)
     varying = np.flatnonzero(rows.x.std(0) > 1e-9)
     if not len(varying) or min(rows.treated.sum(), (~rows.treated).sum()) < 20:
@@ -47,7 +47,7 @@ def check_post_treatment(study: Study, doubts: Doubts) -> None:
         who = f"The covariate {names[0]!r}"
         if len(names) == 2:
             who = f"Either {names[0]!r} or {names[1]!r}"
-        doubts.add(f"{who} looks caused by the treatment {study.treatment.name!r}. {_REMEDY}")
+        warnings.add(f"{who} looks caused by the treatment {study.treatment.name!r}. {_REMEDY}")
         kept = [j for j, column in enumerate(columns) if column.name not in names]
         x, columns = x[:, kept], [columns[j] for j in kept]
 

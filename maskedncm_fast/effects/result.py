@@ -91,4 +91,4 @@ class Effect(Presentable):
             f"({self.method}, {self.backend}, {self.device})",
             *(f"  note: {note}" for note in self.notes),
         ]
-        return "\n".join([*lines, *(f"warning: {doubt}" for doubt in self.warnings)])
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])

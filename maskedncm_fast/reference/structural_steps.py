@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .acyclicity import acyclicity
+from .operators.acyclicity import acyclicity
 
 _NOISE_FLOOR, _SMOOTHING, _TINY = 0.02, 1e-6, 1e-12
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.99, 1e-8

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.backend import ChosenBackend
-from .._core.errors import Doubts, InputError
+from .._core.errors import InputError, WarningLog
 from .._core.progress import progress_bar
 from ..graphs.formats.bif import Network
 from ..graphs.graph import Graph
@@ -96,7 +96,7 @@ def regional_model(
     seed: int,
     backend: ChosenBackend,
     progress: bool | None,
-    doubts: Doubts,
+    warnings: WarningLog,
 ) -> CausalModel:
     """The first draw whose query is supported, with true bounds at least `min_gap` apart."""
     rng = np.random.default_rng([seed, 4])
@@ -125,7 +125,7 @@ def regional_model(
                 break
             bar.update()
     is_supported, gap = best_merit
-    doubts.add(
+    warnings.add(
         f"No model drawn had true bounds {min_gap:g} apart. The best, whose gap is {gap:.3f}, was "
         "kept. Lower `min_gap`, or ask another query."
         if is_supported

@@ -10,7 +10,7 @@ import pytest
 
 import maskedncm_fast as mf
 import sweep
-from maskedncm_fast.bounds.attention_fit import AttentionFit
+from maskedncm_fast.bounds.attention.fit import AttentionFit
 from maskedncm_fast.data import count_source, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")

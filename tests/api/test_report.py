@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
-from maskedncm_fast.api.plots import graphs, layers
-from maskedncm_fast.api.plots.canvas import RED
 from maskedncm_fast.cli import main
+from maskedncm_fast.reports.plots import graphs, layers
+from maskedncm_fast.reports.plots.canvas import RED
 from maskedncm_fast.simulation.networks import barley
 
 colors = pytest.importorskip("matplotlib.colors")
@@ -104,7 +104,7 @@ def test_a_large_graph_is_cut_down_and_says_so():
 
 
 def test_without_matplotlib_the_numbers_are_still_written(hostile, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "maskedncm_fast.api.plots.figure", None)
+    monkeypatch.setitem(sys.modules, "maskedncm_fast.reports.plots.figure", None)
     with pytest.raises(mf.InputError, match="pip install matplotlib"):
         hostile.plot()
     with pytest.warns(mf.MaskedNCMWarning, match="no pictures"):

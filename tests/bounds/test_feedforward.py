@@ -10,7 +10,7 @@ import torch
 
 import maskedncm_fast as mf
 from emulator.pretend_card import pretend_card
-from maskedncm_fast.bounds.feedforward_network import NamedNetwork
+from maskedncm_fast.bounds.feedforward.network import NamedNetwork
 from maskedncm_fast.cli import main
 
 QUICK = mf.FeedForwardConfig(warm_up_steps=30, steps=30, refinement_steps=120, restarts=2)
@@ -155,18 +155,18 @@ def test_a_misfit_that_only_the_intervention_shows(monkeypatch, rare_rows, fitte
 
 
 def test_experiments_that_no_member_explains_are_doubted(rows):
-    def doubts(do, table):
+    def warnings(do, table):
         options = {"method": "sampled_dags", "config": replace(BASELINE, steps=0)}
         with pytest.warns(mf.MaskedNCMWarning) as caught:
             mf.bound(rows, CHAIN, QUERY, experiments=[(do, table)], **options)
         return [str(w.message) for w in caught if "No member explains" in str(w.message)]
 
     for seed, size in enumerate([5, 100, 100_000], 1):
-        assert not doubts({"x": "low"}, chain_rows(size, seed, x="low"))
-        assert not doubts({"z": 0}, chain_rows(size, seed, z=0))
+        assert not warnings({"x": "low"}, chain_rows(size, seed, x="low"))
+        assert not warnings({"z": 0}, chain_rows(size, seed, z=0))
     elsewhere = chain_rows(1000, 1, x="low")
     elsewhere.loc[:300, "y"] = "yes"
-    assert "'y' follows its parents differently" in doubts({"x": "low"}, elsewhere)[0]
+    assert "'y' follows its parents differently" in warnings({"x": "low"}, elsewhere)[0]
 
 
 def test_the_published_loss_learns_from_experiments_too(rows):

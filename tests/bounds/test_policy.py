@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import brute_force
 import maskedncm_fast as mf
-from maskedncm_fast.bounds.order_policy import OrderPolicy
+from maskedncm_fast.bounds.counted.order_policy import OrderPolicy
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 

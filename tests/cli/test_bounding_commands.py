@@ -102,7 +102,7 @@ def test_ctrl_c_stops_training_cleanly(kite):
 
 def test_out_does_not_write_over_the_graph_that_was_read(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("maskedncm_fast.api.report.picture_kinds", lambda result: [])
+    monkeypatch.setattr("maskedncm_fast.reports.report.picture_kinds", lambda result: [])
     mine = '# by hand\n"=x" -> y\n'
     (tmp_path / "graph.txt").write_text(mine)
     assert main(["simulate", "graph.txt", "--rows", "500", "--out", "."]) == 0

@@ -28,7 +28,7 @@ TARGETS = {"neon": (["aarch64-linux-gnu-g++"], [], ["qemu-aarch64"]), "wide": ([
 def build(compiler, flags, folder):
     from cpu_module import KERNEL_FLAGS, registry_source
 
-    kernels = sorted((ROOT / "csrc/cpu").glob("*.cpp"))
+    kernels = sorted((ROOT / "csrc/cpu").rglob("*.cpp"))
     (folder / "registry.cpp").write_text(registry_source(["other"], [k.stem for k in kernels]))
     common = [*compiler, *KERNEL_FLAGS, *flags, "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'csrc'}"]
 

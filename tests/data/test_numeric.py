@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
-from maskedncm_fast._core.errors import Doubts
+from maskedncm_fast._core.errors import WarningLog
 from maskedncm_fast.data import numeric
 from maskedncm_fast.data.numeric import encode_rows, read_numeric
 
@@ -32,7 +32,7 @@ def small_chunks(monkeypatch):
 
 
 def test_kinds_moments_and_values(frame, small_chunks):
-    table = read_numeric(frame, Doubts())
+    table = read_numeric(frame, WarningLog())
     assert table.names == ("colour", "count", "flag", "size")
     assert table.given_order == tuple(frame.columns)
     assert [c.kind for c in table.columns] == ["categorical", "continuous", "binary", "continuous"]
@@ -59,11 +59,11 @@ def test_kinds_moments_and_values(frame, small_chunks):
     ],
 )
 def test_a_column_that_is_no_variable_is_left_out_by_name(frame, make, reason):
-    frame["x"], doubts = make(frame), Doubts()
-    assert "x" not in read_numeric(frame, doubts).names
-    assert len(doubts) == 1 and "'x'" in doubts[0] and reason in doubts[0]
+    frame["x"], warnings = make(frame), WarningLog()
+    assert "x" not in read_numeric(frame, warnings).names
+    assert len(warnings) == 1 and "'x'" in warnings[0] and reason in warnings[0]
     with pytest.raises(mf.DataError, match="'x'"):
-        read_numeric(frame, Doubts(), needed=["x"])
+        read_numeric(frame, WarningLog(), needed=["x"])
 
 
 @pytest.mark.parametrize(
@@ -72,33 +72,33 @@ def test_a_column_that_is_no_variable_is_left_out_by_name(frame, make, reason):
 def test_a_bad_cell_is_an_error_that_names_its_column(frame, small_chunks, value, reason):
     frame["size"] = [*frame["size"][:-1], value]
     with pytest.raises(mf.DataError, match=reason) as error:
-        read_numeric(frame, Doubts())
+        read_numeric(frame, WarningLog())
     assert "'size'" in str(error.value)
 
 
 def test_a_shared_outlier_does_not_make_a_copy(frame):
     frame = frame.astype({"count": float})
     frame.loc[0, ["size", "count"]] = 1e12
-    assert len(read_numeric(frame, Doubts()).names) == 4
+    assert len(read_numeric(frame, WarningLog()).names) == 4
 
 
 def test_dropping_rows_with_missing_codes(frame, small_chunks):
     frame["x"] = np.where(np.arange(ROWS) % 10, 1, -9)  # constant once those rows are gone
-    table = read_numeric(frame, Doubts(), missing="drop", na_values={"x": -9})
+    table = read_numeric(frame, WarningLog(), missing="drop", na_values={"x": -9})
     assert (table.rows, table.dropped_rows) == (2700, 300)
     assert np.array_equal(table.values()[:, 3], frame["size"][frame["x"] > 0])
 
 
 def test_weights_repeat_rows(frame, small_chunks):
     counts = frame.pop("count")
-    expected = read_numeric(frame.loc[frame.index.repeat(counts)], Doubts()).values()
-    assert np.array_equal(read_numeric(frame, Doubts(), weights=counts).values(), expected)
-    by_name = read_numeric(frame.assign(n=counts), Doubts(), weights="n")
+    expected = read_numeric(frame.loc[frame.index.repeat(counts)], WarningLog()).values()
+    assert np.array_equal(read_numeric(frame, WarningLog(), weights=counts).values(), expected)
+    by_name = read_numeric(frame.assign(n=counts), WarningLog(), weights="n")
     assert np.array_equal(by_name.values(), expected)
 
 
 def test_new_rows_are_matched_by_name_and_label(frame):
-    table = read_numeric(frame, Doubts(), categorical=["count"])
+    table = read_numeric(frame, WarningLog(), categorical=["count"])
     assert np.array_equal(encode_rows(table.columns, frame.iloc[:5, ::-1]), table.sample[:5])
     with pytest.raises(mf.DataError, match=r"'colour'.*'pink'"):
         encode_rows(table.columns, frame.assign(colour="pink"))
@@ -118,6 +118,6 @@ def test_a_streamed_file_gives_the_graph_of_its_rows(tmp_path, small_chunks, mon
 def test_a_word_for_missing_leaves_the_files_decimal_mark_in_force(tmp_path):
     (tmp_path / "t.csv").write_text("a;b\n1.250;1,5\nk.A.;2\n1.000;10,5\n1;3\n7;k.A.\n")
     file = mf.TableFile(tmp_path / "t.csv", decimal=",")
-    table = read_numeric(file, Doubts(), na_values="k.A.", missing="drop")
+    table = read_numeric(file, WarningLog(), na_values="k.A.", missing="drop")
     assert table.values().tolist() == [[1250, 1.5], [1000, 10.5], [1, 3]]
     assert table.notes[0] == "`na_values` marked values as missing: 1 in 'a', 1 in 'b'."

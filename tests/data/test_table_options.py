@@ -110,10 +110,10 @@ def test_weighted_rows_are_cut_as_their_repeats_are():
 
 
 @pytest.mark.parametrize(
-    ("labels", "doubt"), [(["Yes", "yes", "no"], "only in case"), (["1", "2", "dk"], "mixes")]
+    ("labels", "warning"), [(["Yes", "yes", "no"], "only in case"), (["1", "2", "dk"], "mixes")]
 )
-def test_likely_slips_in_labels_are_doubted(labels, doubt):
-    with pytest.warns(mf.MaskedNCMWarning, match=doubt):
+def test_likely_slips_in_labels_are_doubted(labels, warning):
+    with pytest.warns(mf.MaskedNCMWarning, match=warning):
         load(pd.DataFrame({"a": labels}))
 
 

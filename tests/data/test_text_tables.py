@@ -127,15 +127,15 @@ def test_each_form_gives_the_clean_table(tmp_path, form, request):
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt"),
+    ("content", "warning"),
     [
         (inserted(1, "mg,,cm"), "units"),
         (inserted(1, "-,,-"), "units"),
         (text() + "39,Total,12\n", "total"),
     ],
 )
-def test_a_row_that_is_not_data_is_skipped_aloud(tmp_path, content, doubt):
-    with pytest.warns(mf.MaskedNCMWarning, match=doubt):
+def test_a_row_that_is_not_data_is_skipped_aloud(tmp_path, content, warning):
+    with pytest.warns(mf.MaskedNCMWarning, match=warning):
         assert read(tmp_path, content) == CLEAN
 
 

@@ -11,7 +11,7 @@ import maskedncm_fast as mf
 from maskedncm_fast import _native
 from maskedncm_fast._core.ragged import ragged
 from maskedncm_fast.cli import main
-from maskedncm_fast.discovery.subset_scores import SubsetScores
+from maskedncm_fast.discovery.cpdag.subset_scores import SubsetScores
 from maskedncm_fast.reference.improve_order import improve_order
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper_training import NativeTrainer, Steps, train_vae
+from maskedncm_fast.discovery.paper.training import NativeTrainer, Steps, train_vae
 
 
 @pytest.fixture(params=[1, 3])

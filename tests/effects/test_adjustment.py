@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import maskedncm_fast as mf
-from maskedncm_fast._core.errors import Doubts
+from maskedncm_fast._core.errors import WarningLog
 from maskedncm_fast.effects.adjustment import NoAdjustmentSetError, adjustment_set
 
 pytestmark = pytest.mark.filterwarnings("ignore:The graph has no causal path")
@@ -19,7 +19,7 @@ def graph_of(text):
 
 def chosen(text, hidden=()):
     graph = graph_of(text)
-    return adjustment_set(graph, "t", "y", set(graph.nodes) - set(hidden), Doubts())
+    return adjustment_set(graph, "t", "y", set(graph.nodes) - set(hidden), WarningLog())
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_it_finds_a_valid_set_exactly_when_brute_force_does(graphs=600):
         for arcs in members(graph):
             valid = list(unbiased_sets(graph, arcs, valid, rng))
         try:
-            assert adjustment_set(graph, "t", "y", available, Doubts()) in valid, str(graph)
+            assert adjustment_set(graph, "t", "y", available, WarningLog()) in valid, str(graph)
             found += 1
         except NoAdjustmentSetError:
             assert not valid, str(graph)

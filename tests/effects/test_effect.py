@@ -156,10 +156,10 @@ def test_without_a_graph_a_mediator_draws_a_warning(binary):
     data = mediated(3000).drop(columns="c")
     with pytest.warns(mf.MaskedNCMWarning) as caught:
         doubted = effect(data.assign(m=data["m"] > 1) if binary else data)
-    assert doubted.warnings == tuple(str(doubt.message) for doubt in caught)
-    (doubt,) = [doubt for doubt in doubted.warnings if "caused by the treatment" in doubt]
-    assert "'m'" in doubt
-    assert binary or "'x'" not in doubt
+    assert doubted.warnings == tuple(str(warning.message) for warning in caught)
+    (warning,) = [warning for warning in doubted.warnings if "caused by the treatment" in warning]
+    assert "'m'" in warning
+    assert binary or "'x'" not in warning
 
 
 @pytest.mark.parametrize("pull", [4, 1000])

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.models.attention_training import Rows, Targets, Trainer
+from maskedncm_fast.models.attention.training import Rows, Targets, Trainer
 from maskedncm_fast.reference import attention_model as reference
 from threads import two_threads
 
@@ -104,7 +104,7 @@ def test_steps_with_many_parents_are_split_without_changing_a_bit(monkeypatch, b
     rows, noise = as_rows(random_values(8)), np.random.default_rng(0).random((10, 5, 1, 2), "f4")
     steps = np.full(25, 1 / 25, "f4"), noise, (0.9, 0.95, 1e-6, 0.1), np.linspace(3e-3, 1e-3, 10)
     whole = Trainer(shaken(), "native", "cpu").run(*rows, batches, *steps)
-    monkeypatch.setattr("maskedncm_fast.models.attention_training._MOST_READS_AT_ONCE", 150)
+    monkeypatch.setattr("maskedncm_fast.models.attention.training._MOST_READS_AT_ONCE", 150)
     split = Trainer(shaken(), "native", "cpu").run(*rows, batches, *steps)
     np.testing.assert_array_equal(split, whole)
 

@@ -7,7 +7,7 @@ from bounding_cases import BarleyKernels
 from maskedncm_fast.data.contingency import count_cells
 from maskedncm_fast.data.table import load_table
 from maskedncm_fast.inference.elimination import marginal
-from maskedncm_fast.models.attention_training import Trainer
+from maskedncm_fast.models.attention.training import Trainer
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper_training import NativeTrainer
+from maskedncm_fast.discovery.paper.training import NativeTrainer
 
 
 def _paper_epoch():

@@ -1,7 +1,7 @@
 import numpy as np
 
 import maskedncm_fast as mf
-from maskedncm_fast._core.errors import Doubts
+from maskedncm_fast._core.errors import WarningLog
 from maskedncm_fast.data.numeric import read_numeric
 from maskedncm_fast.discovery.structural.constraints import Constraints
 from maskedncm_fast.discovery.structural.kernels import Kernels
@@ -17,7 +17,7 @@ def _summariser(rows):
     settings = [0] * 12, constraints, mf.StructuralConfig(), Kernels("native")
 
     def summarise():
-        table = read_numeric(data, Doubts())
+        table = read_numeric(data, WarningLog())
         return Problem.summarise(table.sample, table.chunks(), *settings)
 
     return summarise

@@ -108,6 +108,6 @@ def _experiment(file: str, *settings: str) -> tuple[dict[str, str], str]:
 
 
 def _config_class(method: str) -> Any:
-    from ...bounds.methods import Approach
+    from ...bounds.methods import Solver
 
-    return type(Approach.of(method, "auto", None).config)
+    return type(Solver.of(method, "auto", None).config)

@@ -13,9 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    import torch  # noqa: F401  (keeps its import out of the timings)
+
     from ...api.bound import bound
     from ...api.simulate import simulate
-    from ...bounds import attention  # noqa: F401  (keeps torch's import out of the timings)
 
     shared = job_options(options)
     barley = simulate("barley", rows=options.rows, **shared)

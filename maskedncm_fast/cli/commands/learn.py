@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from ...api.learn_cpdag import learn_cpdag
-    from ...discovery.cpdag_config import CpdagConfig
+    from ...discovery.cpdag.config import CpdagConfig
 
     prepare_outputs(options)
     graph = learn_cpdag(

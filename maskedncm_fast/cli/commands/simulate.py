@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ...api.report import prepare_folder
     from ...api.simulate import simulate
+    from ...reports.report import prepare_folder
 
     names = ("rows", "query", "states", "dimensions", "min_gap", "tables", "variant", "bow_free")
     own = {name: getattr(options, name) for name in names}
@@ -44,8 +44,8 @@ def _write(simulation: Any, folder: Path, inputs: list[Path]) -> list[str]:
 
     from ..._core.delimited import defuse
     from ..._core.files import atomic_write, write_text
-    from ...api.report import may_write
     from ...graphs.formats import write_graph
+    from ...reports.report import may_write
 
     rows = simulation.data.rename(columns=defuse)
     with atomic_write(folder / "data.csv") as file:

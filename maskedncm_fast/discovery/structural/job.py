@@ -10,15 +10,15 @@ import pandas as pd
 from ..._core.errors import DataError, InputError, check_whole, listing
 from ..._core.progress import ProgressBar, progress_bar
 from ..._core.tasks import check_executor, run_tasks
+from ...data.numeric_warnings import warn_of_copied_rows, warn_of_extremes
 from ...graphs.graph import Graph
 from ...graphs.knowledge import Knowledge
 from ..request import Request
 from ..result import Epoch, Structure, edge_table, labelled_weights
-from ..table_doubts import doubt_copied_rows, doubt_extremes
 from .basis import MOST_OUTPUTS
 from .config import StructuralConfig
 from .constraints import Constraints
-from .doubts import doubt_determinism, doubt_graph
+from .diagnostics import warn_of_determinism, warn_of_graph
 from .kernels import Kernels
 from .problem import Problem
 from .search import Found, Observer, find_graph
@@ -45,17 +45,17 @@ def discover_structural(
     check_executor(executor)
     labels = [len(column.levels) for column in table.columns]
     config = _fitted_to_rows(request, config, labels, resamples > 0)
-    doubt_extremes(table, request.doubts, "hide its edges or invent some")
-    doubt_copied_rows(table, request.doubts, "invents edges")
+    warn_of_extremes(table, request.warnings, "hide its edges or invent some")
+    warn_of_copied_rows(table, request.warnings, "invents edges")
     kernels = Kernels(request.backend, request.device)
 
     with progress_bar("reading", table.rows, request.progress, "row") as bar:
         chunks = _counted(table.chunks(), bar)
         problem = Problem.summarise(table.sample, chunks, labels, constraints, config, kernels)
-    doubt_determinism(request, problem)
+    warn_of_determinism(request, problem)
     found, history = _watched_run(request, problem)
     graph = _named_graph(found, table.names, table.given_order)
-    doubt_graph(request, graph, found)
+    warn_of_graph(request, graph, found)
 
     either_way = found.arc_strengths + found.unoriented * found.arc_strengths.T
     directed = labelled_weights(either_way, table.names, table.given_order)
@@ -79,7 +79,7 @@ def discover_structural(
         config=config,
         backend=kernels.backend,
         device=kernels.device,
-        warnings=tuple(request.doubts),
+        warnings=tuple(request.warnings),
     )
 
 
@@ -95,7 +95,7 @@ def _fitted_to_rows(
     functions = min(config.basis_functions, affordable)
     if table.rows < _FEW_ROWS or functions < config.basis_functions:
         fewer = f", with {functions} basis functions each" * (functions < config.basis_functions)
-        request.doubts.add(
+        request.warnings.add(
             f"{table.rows:,} rows are few for the columns {listing(table.given_order)}. Only "
             f"strong edges can be found{fewer}."
         )

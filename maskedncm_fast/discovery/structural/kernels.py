@@ -24,15 +24,15 @@ class Kernels:
 
         import torch
 
+        from ..._core.torch_modes import plain_torch
         from ...reference.fit_mixed_graph import fit_mixed_graph
         from ...reference.order_search import place_variable, select_parents
         from ...reference.structural_steps import structural_steps
-        from ..torch_modes import plain_torch
 
         known: list[Any] = [fit_mixed_graph, place_variable, select_parents, structural_steps]
         kernel = next(function for function in known if function.__name__ == name)
         if self.backend == "native":
-            from ...ops.acyclicity import acyclicity
+            from ...ops._acyclicity import acyclicity
 
             kernel = partial(kernel, penalty=partial(acyclicity, backend="native"))
         with plain_torch(device):

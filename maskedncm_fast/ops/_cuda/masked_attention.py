@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._native.cuda import launch
-from ...reference.masked_attention import score_scale
+from ...reference.operators.masked_attention import score_scale
 from . import blocks_for
 
 _THREADS, _WARPS, _WIDEST = 128, 4, 128

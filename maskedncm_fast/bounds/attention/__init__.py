@@ -1,0 +1,1 @@
+"""Bounds from an attention E-NCM."""

@@ -1,0 +1,118 @@
+"""`method="attention"`: every value comes from a trained attention E-NCM."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ..._core.errors import InputError
+from ...inference.evaluation import needed_families
+from ...inference.mechanisms import Family
+from ...inference.members import Member
+from ..config import AttentionConfig
+from ..counted.method import evaluate
+from ..counted.policy import search_by_policy
+from ..study import Batch, MemberValue, NetworkNeededError, Problem, Search, Solution, Study
+from .fit import AttentionFit
+from .mechanisms import AttentionMechanisms
+
+
+def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
+    study = problem.study
+    members = problem.members(search, config.most_parent_sets)
+    complete = members is not None
+    history: dict[str, list[float]] = {}
+    if members is None:
+        fit = AttentionFit(study.counts, problem.needed_variables, config, study.run)
+        members, history = search_by_policy(problem, config, _Learner(problem, fit))
+    families = families_of(problem, members)
+    if not complete:
+        mechanisms = AttentionMechanisms.after(fit, families)
+    elif study.batch:
+        mechanisms = _shared_network(study, study.batch, config, search)
+    else:
+        mechanisms = train(study, families, config)
+    if warning := mechanisms.warning_about(families):
+        problem.warnings.add(warning)
+    _prepare_small_tables(mechanisms, sorted(families))
+    member_values = evaluate(problem, members, mechanisms)
+    if not warning:
+        _check_against_counts(problem, member_values)
+    return Solution(
+        "attention",
+        "enumerate" if complete else "policy",
+        member_values,
+        complete,
+        study.run.device,
+        {"loss": mechanisms.losses, **history},
+        fitted=warning is None,
+    )
+
+
+def _check_against_counts(problem: Problem, member_values: list[MemberValue]) -> None:
+    """Probabilities that fit well can still give a wrong mean, when a rare state is very large."""
+    is_probability = all(term.payoff_range == (0, 1) for term in problem.coded)
+    tolerance = 0.04 + 2 / math.sqrt(problem.study.counts.total)
+    for found in member_values:
+        counted = problem.counted(found.member)
+        low, high = counted.worst_case
+        margin = tolerance * max(counted.spread, 0.5 if is_probability else 1e-6 * abs(high))
+        margin += 4 * (found.standard_error + counted.standard_error)
+        if not low - margin <= found.value <= high + margin:
+            problem.warnings.add(
+                f"The network gives {found.value:.4g} where the counts allow only [{low:.4g}, "
+                f"{high:.4g}]. Unless the rows are too few to trust those, use method='exact'."
+            )
+            return
+
+
+def _prepare_small_tables(mechanisms: AttentionMechanisms, families: list[Family]) -> None:
+    """One pass of the network makes them for all the members."""
+    mechanisms.prepare(family for family in families if mechanisms.cells(family) <= 256)
+
+
+def families_of(problem: Problem, members: Iterable[Member]) -> set[Family]:
+    return {family for m in members for family in needed_families(problem.coded, m.dag)}
+
+
+def train(study: Study, families: set[Family], config: AttentionConfig) -> AttentionMechanisms:
+    return AttentionMechanisms(study.counts, config, study.run).covering(sorted(families))
+
+
+def _shared_network(
+    study: Study, batch: Batch, config: AttentionConfig, search: Search
+) -> AttentionMechanisms:
+    """One network for the whole batch, so that no answer depends on which query came first."""
+    if batch.is_remote:
+        raise NetworkNeededError
+    if not isinstance(batch.network, AttentionMechanisms):
+        families: set[Family] = set()
+        for query in batch.queries:
+            with suppress(InputError):  # it is reported when that query's turn comes
+                problem = Problem(study, query)
+                members = problem.members(search, config.most_parent_sets)
+                families |= families_of(problem, members or ())
+        batch.network = train(study, families, config)
+    return batch.network
+
+
+class _Learner:
+    """The network's side of Algorithm 2: it fits the DAGs that the policy draws."""
+
+    def __init__(self, problem: Problem, fit: AttentionFit) -> None:
+        self.problem, self.fit = problem, fit
+
+    def learn(self, members: list[Member], share_done: float) -> None:
+        self.fit.continue_on(sorted(families_of(self.problem, members)), share_done)
+
+    def judge(self, members: list[Member]) -> list[tuple[float, float]]:
+        families = sorted(families_of(self.problem, members))
+        mechanisms = AttentionMechanisms.during(self.fit)
+        _prepare_small_tables(mechanisms, families)
+        excess = dict(zip(families, self.fit.excess_losses(families), strict=True))
+        return [
+            (
+                self.problem.estimate(member, mechanisms, roughly=True).value,
+                sum(excess[family] for family in needed_families(self.problem.coded, member.dag)),
+            )
+            for member in members
+        ]

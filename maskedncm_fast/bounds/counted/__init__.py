@@ -1,0 +1,1 @@
+"""Bounds from count tables, and the search over a class's members."""

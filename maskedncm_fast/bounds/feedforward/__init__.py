@@ -1,0 +1,1 @@
+"""Bounds from a feed-forward E-NCM, as the paper describes them."""

@@ -1,0 +1,97 @@
+"""Algorithm 1's masks: one coupled pair of entries for each undirected edge."""
+
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...graphs.pdag import Parents, Pdag
+from ...ops._acyclicity import acyclicity
+from .network import NamedNetwork
+
+# Past this a sigmoid is too flat for the penalties to bring an edge back.
+_LARGEST_LOGIT = 5.0
+
+
+class SoftMasks:
+    """`count` soft masks over a network's variables, which hold their own possible ancestors."""
+
+    def __init__(
+        self, named: NamedNetwork, pdag: Pdag, count: int, generator: torch.Generator
+    ) -> None:
+        place = {pdag.index[name]: position for name, position in named.index.items()}
+        self._pdag, self._scope, self._backend = pdag, set(place), named.module.backend
+        self.edges = [(a, b) for a, b in pdag.undirected_edges() if a in place]
+        arrows = ((pdag.names[node], pdag.names_of(pdag.parents[node])) for node in place)
+        self._fixed = named.tensor(named.adjacency(arrows))
+        arcs = [*self.edges, *((b, a) for a, b in self.edges)]
+        self._entries = named.tensor(
+            [place[a] * len(place) + place[b] for a, b in arcs], torch.long
+        )
+        self._cyclic = named.tensor(sorted({place[a] for a, _ in arcs}), torch.long)
+
+        # The graph is closed, so an arrow and an undirected edge never meet unshielded head first.
+        number = {arc: position for position, arc in enumerate(arcs)}
+        triples = [
+            (number[a, middle], number[b, middle])
+            for middle in place
+            for a, b in combinations(sorted(pdag.neighbours[middle]), 2)
+            if b not in pdag.adjacent[a]
+        ]
+        self._non_colliders = named.tensor(triples, torch.long).view(-1, 2).T
+
+        uniform = torch.rand(
+            count,
+            len(self.edges),
+            generator=generator,
+            device=generator.device,
+            dtype=torch.float32,
+        )
+        self.logits = (0.1 + 0.8 * uniform).logit().requires_grad_()
+
+    def masks(self) -> Tensor:
+        """[count, n, n]."""
+        flat = self._fixed.flatten().expand(len(self.logits), -1)
+        return flat.index_copy(1, self._entries, self._shares()).view(-1, *self._fixed.shape)
+
+    def support(self) -> Tensor:
+        return self._fixed.flatten().index_fill(0, self._entries, 1).view_as(self._fixed)
+
+    def longest_path(self) -> int:
+        """No member has a path through more variables, so this many rounds settle any of them."""
+        blocks = nx.condensation(nx.DiGraph(self.support().cpu().numpy()))
+        longest: dict[int, int] = {}
+        for block in nx.topological_sort(blocks):
+            before = max((longest[earlier] for earlier in blocks.predecessors(block)), default=0)
+            longest[block] = before + len(blocks.nodes[block]["members"])
+        return max(longest.values())
+
+    def cycles(self, masks: Tensor) -> Tensor:
+        """Theorem 2's penalty. Only variables at an undirected edge can lie on a cycle."""
+        return acyclicity(masks[:, self._cyclic][:, :, self._cyclic], backend=self._backend)
+
+    def colliders(self) -> Tensor:
+        """Proposition 1's penalty."""
+        shares = self._shares()
+        return (shares[:, self._non_colliders[0]] * shares[:, self._non_colliders[1]]).sum(1)
+
+    def keep_in_range(self) -> None:
+        with torch.no_grad():
+            self.logits.clamp_(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+
+    def members(self, leanings: Tensor) -> list[Parents]:
+        """A member for each row of signed edge scores: the surest edges, and what they compel."""
+        rounded = []
+        for scores in leanings.detach().cpu().numpy():
+            pdag = self._pdag.copy()
+            for edge in np.argsort(-abs(scores), kind="stable"):
+                a, b = self.edges[edge] if scores[edge] > 0 else self.edges[edge][::-1]
+                if b in pdag.neighbours[a]:
+                    pdag.assume(a, b)
+            rounded.append(pdag.member_parents(self._scope))
+        return rounded
+
+    def _shares(self) -> Tensor:
+        return torch.cat([self.logits, -self.logits], 1).sigmoid()

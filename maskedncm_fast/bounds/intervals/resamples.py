@@ -1,0 +1,48 @@
+"""What resampling adds to a result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._core.plain import plain
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Resamples:
+    """The resamples behind `Bounds.interval`."""
+
+    confidence: float
+    ranges: np.ndarray  # [resamples, (lower, upper)]
+    clusters: int | None  # how many there are, where they were drawn in place of rows
+    retrained: bool | None  # whether each resample had its own network; None for count tables
+    # These two are there when each resample learned its own graph.
+    edges: pd.DataFrame | None = None  # how often each pair was joined, and which way
+    signs: Mapping[str, float] | None = None  # how often all members agreed on the effect's sign
+
+    @property
+    def relearned(self) -> bool:
+        return self.edges is not None
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("confidence", "clusters", "retrained", "relearned", "edges", "signs")
+        return {"count": len(self.ranges), **{name: plain(getattr(self, name)) for name in names}}
+
+    def lines(self, interval: tuple[float, float]) -> list[str]:
+        """For the printed result."""
+        low, high = interval
+        lines = [f"  {100 * self.confidence:g}% interval: [{low:.4f}, {high:.4f}], from {self}"]
+        if self.signs:
+            shares = (f"{sign} in {share:.1%}" for sign, share in self.signs.items() if share)
+            lines.append(f"  sign of the effect: {', '.join(shares)}")
+        return lines
+
+    def __repr__(self) -> str:
+        drawn = "the rows" if self.clusters is None else f"{self.clusters:,} clusters"
+        parts = [f"{len(self.ranges):,} resamples of {drawn}"]
+        parts.append("each with its own graph" if self.relearned else "with the graph held fixed")
+        if self.retrained is not None:
+            parts.append(f"and the network {'retrained' if self.retrained else 'not retrained'}")
+        return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""Learning an equivalence class from discrete columns."""

@@ -1,0 +1,100 @@
+"""Learns an equivalence class from the distinct rows of a discrete table."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError, WarningLog, listing
+from ..._core.progress import progress_bar
+from ...data.contingency import group_rows
+from ...data.counts import JointCounts
+from ...data.sample import Sample
+from ...graphs.graph import Graph
+from ...graphs.knowledge import Knowledge, Rules
+from ...graphs.pdag import Pdag
+from .config import CpdagConfig
+from .parent_pool import Dag
+from .search import DagSearch
+from .subset_scores import SubsetScores
+
+# A resample takes its table's chance dependences for real, and adds its own. Half a nat for each
+# occupied cell takes the former out again: Steck and Jaakkola, "Bias-Corrected Bootstrap and Model
+# Uncertainty".
+_RESAMPLING_BIAS = 0.5
+_MOST_VARIABLES = 5000
+_PROBED_ROWS = 2048
+
+
+class Learner:
+    """All that learning needs except the rows. `efficiency` is what one row is worth."""
+
+    def __init__(
+        self,
+        sizes: Mapping[str, int],
+        knowledge: Knowledge | None,
+        efficiency: float,
+        config: CpdagConfig,
+        backend: ChosenBackend,
+        seed: int,
+    ) -> None:
+        if len(sizes) > _MOST_VARIABLES:
+            raise DataError(
+                f"The table has {len(sizes):,} columns, and a graph is learned over at most "
+                f"{_MOST_VARIABLES:,}. Choose some with `columns`."
+            )
+        # Numbering by name keeps the result independent of the order of the columns.
+        self.names = tuple(sorted(sizes))
+        self.sizes = [sizes[name] for name in self.names]
+        self.efficiency, self.config, self.backend, self.seed = efficiency, config, backend, seed
+        self.rules = None if knowledge is None else Rules(knowledge, self.names)
+        self.allowed = np.ones((len(sizes), len(sizes)), bool)
+        self.required = np.zeros_like(self.allowed)
+        if rules := self.rules:
+            self.allowed[:] = [[not rules.objection(a, b) for b in self.names] for a in self.names]
+            for a, b in rules.required:
+                self.required[self.names.index(a), self.names.index(b)] = True
+
+    def learn(self, sample: Sample, warnings: WarningLog, progress: bool | None) -> Graph:
+        """The sample's columns are this learner's, which `load_sample` sorts by name."""
+        codes, weights = np.stack(sample.table.codes), sample.table.weights
+        probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
+        # Merging equal rows costs more than it saves unless many are equal.
+        if len(group_rows(probe, self.sizes, probe.shape[1])[1]) < 0.75 * probe.shape[1]:
+            codes, weights = _mixed(JointCounts.tally(self.names, list(codes), self.sizes, weights))
+        dag = self._dag(codes, np.ones(codes.shape[1]) if weights is None else weights, progress)
+        most = self.config.most_parents
+        if full := [name for name, own in zip(self.names, dag, strict=True) if len(own) >= most]:
+            warnings.add(
+                f"The learned graph gives {listing(full)} as many parents as `most_parents` allows "
+                f"({most}), so edges may be missing. Raise it in the config."
+            )
+        return self._class_of(dag)
+
+    def relearn(self, resample: JointCounts) -> Graph:
+        return self._class_of(self._dag(*_mixed(resample), False, _RESAMPLING_BIAS))
+
+    def _dag(
+        self,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        progress: bool | None,
+        occupied_cost: float = 0.0,
+    ) -> Dag:
+        weights = weights * self.efficiency
+        scores = SubsetScores(codes, self.sizes, weights, self.config, self.backend, occupied_cost)
+        search = DagSearch(scores, self.allowed, self.required, self.config, self.seed)
+        with progress_bar("Learning the graph", None, progress, "family") as bar:
+            return search.run(bar.update)
+
+    def _class_of(self, dag: Dag) -> Graph:
+        arcs = [(self.names[a], self.names[b]) for b, own in enumerate(dag) for a in own]
+        pdag = Pdag(self.names, arcs).equivalence_class()
+        pdag = self.rules.orient(pdag) if self.rules else pdag
+        return Graph(self.names, pdag.named_arcs(), pdag.named_undirected())
+
+
+def _mixed(rows: JointCounts) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted rows would hit the same cell time after time, and wait for each other."""
+    order = np.random.default_rng(0).permutation(len(rows.counts))
+    return rows.codes.take(order, axis=1), rows.counts[order]

@@ -1,0 +1,1 @@
+"""G-ADMG-CL as published."""

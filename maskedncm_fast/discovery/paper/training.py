@@ -1,0 +1,205 @@
+"""Trains a `DualLatentVAE`. Both backends see the same batches, noise and dropout masks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ... import _native
+from ..._core.backend import Backend, ChosenBackend
+from ..._core.errors import InputError
+from ..._core.progress import progress_bar
+from ..._core.torch_modes import plain_torch
+from ...models.dual_latent.loss import LOSS_TERMS, dual_latent_loss
+from ...models.dual_latent.network import HIDDEN_WIDTHS, DualLatentVAE
+from ...ops._dispatch import backend_on
+from ...reference.random import random_uniforms
+from .config import PaperConfig
+
+# The rows, and the cube of the latent size times the steps, between returns to Python.
+_ROWS_PER_CALL = 8192
+_EXPONENTIAL_WORK_PER_CALL = 2**28
+
+
+class Steps(NamedTuple):
+    """Adam steps to take, one for each rate, over the `rows` a batch at a time."""
+
+    rows: Tensor
+    noise: Tensor
+    rates: list[float]
+    kl_weight: float
+    causal_weight: float
+
+
+@dataclass(eq=False)
+class Trainer:
+    """Takes Adam steps on `model`, over float32 standardised `data` held on the CPU."""
+
+    model: DualLatentVAE
+    data: Tensor
+    config: PaperConfig
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.steps = 0
+        self._random = np.random.default_rng(self.seed)
+        self._generator = torch.Generator().manual_seed(int(self._random.integers(2**63)))
+
+    def epoch(self, number: int, advance: Callable[[int], object]) -> dict[str, float]:
+        """One pass over the rows. Returns the mean of each loss term, and the schedules' values."""
+        config, latent = self.config, self.model.latent_size
+        kl_weight, causal_weight = config.kl_weight_at(number), config.causal_weight_at(number)
+        steps_per_call = min(
+            _ROWS_PER_CALL // config.batch_size, _EXPONENTIAL_WORK_PER_CALL // latent**3
+        )
+        order = torch.from_numpy(self._random.permutation(len(self.data)))
+        sums = np.zeros(len(LOSS_TERMS))
+        for rows in order.split(min(config.batch_size * max(steps_per_call, 1), len(order))):
+            steps = math.ceil(len(rows) / config.batch_size)
+            rates = [config.learning_rate_at(self.steps + step) for step in range(steps)]
+            shape = (len(rows), 2 * latent)
+            noise = torch.randn(shape, generator=self._generator, dtype=torch.float32, device="cpu")
+            sums += self.take_steps(Steps(rows, noise, rates, kl_weight, causal_weight))
+            self.steps += steps
+            advance(steps)
+        return {
+            **dict(zip(LOSS_TERMS, (sums / len(order)).tolist(), strict=True)),
+            "kl_weight": kl_weight,
+            "causal_weight": causal_weight,
+            "learning_rate": rates[-1],
+        }
+
+    def take_steps(self, steps: Steps) -> np.ndarray:
+        """Returns each loss term, summed over the rows."""
+        raise NotImplementedError
+
+    def update_model(self) -> None:
+        """Bring `model` up to date with the steps taken."""
+
+
+@dataclass(eq=False)
+class TorchTrainer(Trainer):
+    """The reference, and the way to train on a GPU."""
+
+    backend: ChosenBackend
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._optimiser = torch.optim.Adam(self.model.parameters(), fused=True)
+
+    @torch.enable_grad()
+    def take_steps(self, steps: Steps) -> np.ndarray:
+        rows, noise, rates, kl_weight, causal_weight = steps
+        device, size = self.model.directed.device, min(self.config.batch_size, len(rows))
+        weights = self.config.graph_weights()
+        sums = torch.zeros(len(LOSS_TERMS), dtype=torch.float64, device=device)
+        counts = list(enumerate(map(len, rows.split(size)), self.steps))
+        masks = [
+            torch.cat([self._kept(step, layer, n) for step, n in counts]) for layer in range(4)
+        ]
+        # Everything goes to the device before the first step, so that no step waits for the host.
+        batches = [tensor.to(device).split(size) for tensor in (self.data[rows], noise, *masks)]
+        for rate, x, draws, *kept in zip(rates, *batches, strict=True):
+            terms = dual_latent_loss(
+                self.model,
+                x,
+                self.model(x, noise=draws, kept=kept),
+                kl_weight=kl_weight,
+                causal_weight=causal_weight,
+                weights=weights,
+                backend=self.backend,
+            )
+            self._optimiser.param_groups[0]["lr"] = rate
+            terms["loss"].backward()
+            self._optimiser.step()
+            self._optimiser.zero_grad()
+            sums += len(x) * torch.stack([terms[name].detach() for name in LOSS_TERMS])
+        return sums.cpu().numpy()
+
+    def _kept(self, step: int, layer: int, rows: int) -> Tensor:
+        counters = np.arange(rows * HIDDEN_WIDTHS[layer], dtype=np.uint32)
+        uniforms = random_uniforms(self.seed, 4 * step + layer, counters)
+        return torch.from_numpy(uniforms >= np.float32(self.model.dropout)).view(rows, -1)
+
+
+class NativeTrainer(Trainer):
+    """Whole steps in one kernel, on a flat copy of the parameters."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        model = self.model
+        layers = [*model.encoder.parameters(), *model.decoder.parameters()]
+        self._parts = [part.detach() for part in (*layers, model.directed.T, model.bidirected.T)]
+        self._flat = torch.cat([part.flatten() for part in self._parts])
+        self._moments = self._flat.new_zeros(2, len(self._flat))
+        self._graph_weights = np.array(astuple(self.config.graph_weights()), dtype=float)
+
+    def take_steps(self, steps: Steps) -> np.ndarray:
+        rows, noise, rates, kl_weight, causal_weight = steps
+        model, sums = self.model, np.zeros(len(LOSS_TERMS))
+        _native.call(
+            "dual_latent_steps",
+            *(self.data, model.visible, rows, noise),
+            *(model.latent_size, min(self.config.batch_size, len(rows)), model.dropout),
+            *(kl_weight, causal_weight, self._graph_weights, np.array(rates, dtype=float)),
+            *(self.seed, self.steps, self._flat, self._moments, sums),
+        )
+        return sums
+
+    def update_model(self) -> None:
+        pieces = self._flat.split([part.numel() for part in self._parts])
+        for part, piece in zip(self._parts, pieces, strict=True):
+            part.copy_(piece.view(part.shape))
+
+
+def vae_backend(backend: Backend, device: str) -> ChosenBackend:
+    """On a GPU torch runs the network, and the one kernel of ours is the acyclicity penalty."""
+    return backend_on(backend, device, "acyclicity")
+
+
+def train_vae(
+    model: DualLatentVAE,
+    data: Tensor,
+    config: PaperConfig,
+    *,
+    backend: ChosenBackend,
+    seed: int,
+    progress: bool | None,
+    after_epoch: Callable[[int, dict[str, float]], object] | None = None,
+) -> pd.DataFrame:
+    """Train `model` on its own device and leave it in evaluation mode. Returns the history."""
+    trainer: Trainer
+    if backend == "native" and model.directed.is_cpu:
+        trainer = NativeTrainer(model, data, config, seed)
+    else:
+        trainer = TorchTrainer(model, data, config, seed, backend)
+    steps = config.epochs * math.ceil(len(data) / config.batch_size)
+    history = []
+    with progress_bar("Training the VAE", steps, progress) as bar:
+        for number in range(1, config.epochs + 1):
+            with plain_torch(model.directed.device):
+                history.append(trainer.epoch(number, bar.update))
+            if not math.isfinite(history[-1]["loss"]):
+                raise _diverged(number, config)
+            if after_epoch:
+                trainer.update_model()
+                after_epoch(number, dict(history[-1]))
+    trainer.update_model()
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise _diverged(config.epochs, config)
+    model.eval()
+    table = pd.DataFrame(history)
+    table.insert(0, "epoch", np.arange(1, len(table) + 1))
+    return table
+
+
+def _diverged(epoch: int, config: PaperConfig) -> InputError:
+    return InputError(
+        f"Training diverged in epoch {epoch}. Lower `learning_rate` from {config.learning_rate:g}, "
+        "transform any column with extreme outliers, or use the default method."
+    )

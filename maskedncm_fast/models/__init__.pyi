@@ -1,0 +1,11 @@
+from .attention.network import AttentionNCM as AttentionNCM
+from .dual_latent.loss import MixedGraphWeights as MixedGraphWeights
+from .dual_latent.loss import dual_latent_loss as dual_latent_loss
+from .dual_latent.loss import mixed_graph_loss as mixed_graph_loss
+from .dual_latent.network import DualLatentVAE as DualLatentVAE
+from .dual_latent.network import VAEOutput as VAEOutput
+from .feedforward.network import FeedForwardNCM as FeedForwardNCM
+from .schedules import causal_annealing as causal_annealing
+from .schedules import cosine_decay as cosine_decay
+from .schedules import exponential_decay as exponential_decay
+from .schedules import kl_annealing as kl_annealing

@@ -1,0 +1,1 @@
+"""G-ADMG-CL's variational autoencoder and its loss."""
