@@ -6,6 +6,10 @@ from typing import Any
 from .._core.backend import Backend
 from .._core.config import Config
 from .._core.errors import QueryError
+from ..bounds.answer import answer
+from ..bounds.class_choice import choose_class
+from ..bounds.options import BoundOptions
+from ..bounds.preparation import open_study
 from ..bounds.result import Bounds
 from ..bounds.study import Search
 from ..data.table import Missing
@@ -13,7 +17,6 @@ from ..discovery.cpdag.config import CpdagConfig
 from ..graphs.draft import Names
 from ..inference.query import Query
 from ..inference.query_text import as_query
-from .bounding_job import BoundingJob, answer
 
 
 def bound(
@@ -90,6 +93,33 @@ def bound(
             "`query` is missing. Call bound(data, graph, query), with None to learn the graph."
         )
     query = as_query(query)  # before a graph is learned, which can take a while
-    job = BoundingJob(data, graph, dict(locals()))
-    asked = job.checked(query)
-    return answer(job.open_study(job.needed_variables(asked)), asked, job.solver, executor)
+    options = BoundOptions(
+        method=method,
+        search=search,
+        config=config,
+        knowledge=knowledge,
+        learning=learning,
+        columns=columns,
+        confidence=confidence,
+        resamples=resamples,
+        relearn=relearn,
+        retrain=retrain,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        names=names,
+        convention=convention,
+        weights=weights,
+        missing=missing,
+        na_values=na_values,
+        bins=bins,
+        vectors=vectors,
+        experiments=experiments,
+        executor=executor,
+        backend=backend,
+        device=device,
+        seed=seed,
+        progress=progress,
+    )
+    chosen = choose_class(data, graph, options)
+    study = open_study(data, chosen, options, [chosen.checked(query)])
+    return answer(study, query, options.solver, executor)

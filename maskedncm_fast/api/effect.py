@@ -21,7 +21,7 @@ from ..effects.post_treatment import check_post_treatment
 from ..effects.result import Effect
 from ..effects.study import Study
 from ..graphs.draft import Names
-from .inputs import check_graph_is_named, graph_for, settled_names
+from ..graphs.job_input import check_graph_is_named, graph_for, settled_names
 
 
 def effect(

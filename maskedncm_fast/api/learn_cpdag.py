@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._core.backend import Backend, choose_device
-from .._core.errors import InputError, WarningLog, check_seed
-from .._native import resolve_backend
+from .._core.backend import Backend
+from .._core.errors import WarningLog
 from ..data.sample import load_sample
 from ..data.table import Missing, TableOptions
 from ..discovery.cpdag.config import CpdagConfig
 from ..discovery.cpdag.learner import Learner
 from ..graphs.draft import Names
 from ..graphs.graph import Graph
+from ..graphs.job_input import settled_names, variable_names
 from ..graphs.knowledge import as_knowledge
-from .inputs import settled_names
+from ..kernels.choice import choose_run
 
 
 def learn_cpdag(
@@ -47,21 +47,14 @@ def learn_cpdag(
     """
     settings = CpdagConfig.resolve(config)
     settings = settings if score is None else replace(settings, score=score)  # type: ignore[arg-type]
-    choose_device(device)
-    chosen, seed, known = resolve_backend(backend), check_seed(seed), as_knowledge(knowledge)
+    run, known = choose_run(backend, device, seed, progress), as_knowledge(knowledge)
     reading = TableOptions(
         names=settled_names(names), weights=weights, missing=missing, na_values=na_values, bins=bins
     )
     warnings, variables = WarningLog(), variable_names(columns)
-    sample = load_sample(data, variables, (), sampling_weights, None, chosen, warnings, reading)
+    sample = load_sample(
+        data, variables, (), sampling_weights, None, run.backend, warnings, reading
+    )
     sizes = {name: len(states) for name, states in sample.table.states.items()}
-    learner = Learner(sizes, known, sample.efficiency, settings, chosen, seed)
+    learner = Learner(sizes, known, sample.efficiency, settings, run.backend, run.seed)
     return learner.learn(sample, warnings, progress)
-
-
-def variable_names(given: Any, option: str = "columns") -> list[str] | None:
-    if given is None:
-        return None
-    if isinstance(given, str) or not isinstance(given, Iterable) or not (listed := list(given)):
-        raise InputError(f"`{option}` is a list of one or more names, not {given!r}.")
-    return sorted(set(map(str, listed)))

@@ -1,13 +1,11 @@
-"""The bounding methods, by name. Each is a module here with `solve(problem, config, search)`."""
+"""The bounding methods, by name. Each has a module with `solve(problem, config, search)`."""
 
 import importlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .._core.backend import Backend, ChosenBackend
 from .._core.config import Config
 from .._core.errors import InputError, check_choice
-from .._native import resolve_backend
 from ..inference.members import DagClass
 from ..inference.query import Query
 from .conclusion import conclude
@@ -24,19 +22,19 @@ class Method:
     searches: bool = True  # whether it takes `search`
     takes_experiments: bool = False
     models_targets: bool = False  # whether it fits the causes of the intervened variables too
-    operators: tuple[str, ...] = ()  # what it may run on a GPU
+    cuda_kernels: tuple[str, ...] = ()  # what it may run on a GPU
 
 
 _FEEDFORWARD: dict[str, Any] = {
     "searches": False,
     "takes_experiments": True,
     "models_targets": True,
-    "operators": ("synchronous_valuation", "mmd", "acyclicity"),
+    "cuda_kernels": ("synchronous_valuation", "mmd", "acyclicity"),
 }
 METHODS = {
-    "auto": Method(".auto", AttentionConfig, operators=("masked_attention",)),
+    "auto": Method(".auto", AttentionConfig, cuda_kernels=("masked_attention",)),
     "exact": Method(".counted.method", ExactConfig),
-    "attention": Method(".attention.method", AttentionConfig, operators=("masked_attention",)),
+    "attention": Method(".attention.method", AttentionConfig, cuda_kernels=("masked_attention",)),
     "feedforward": Method(".feedforward.method", FeedForwardConfig, **_FEEDFORWARD),
     "sampled_dags": Method(".feedforward.sampled_dags", SampledDagsConfig, **_FEEDFORWARD),
 }
@@ -65,15 +63,9 @@ class Solver:
         """Whether it asks for counts of families that no member has."""
         return getattr(self.config, "orders", None) == "any"
 
-    def backend_on(self, backend: Backend, device: str) -> ChosenBackend:
-        """The whole job's backend. On a GPU, each of its operators must pass its self-check."""
-        chosen = resolve_backend(backend)
-        if chosen == "reference" or device == "cpu":
-            return chosen
-        from ..ops._dispatch import backend_on
-
-        found = {backend_on(backend, device, name) for name in METHODS[self.method].operators}
-        return "reference" if "reference" in found else "native"
+    @property
+    def cuda_kernels(self) -> tuple[str, ...]:
+        return METHODS[self.method].cuda_kernels
 
     def needed_variables(self, dag_class: DagClass, query: Query) -> set[str]:
         if METHODS[self.method].models_targets:

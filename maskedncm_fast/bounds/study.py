@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -38,7 +38,7 @@ class NetworkNeededError(Exception):
     """A worker met a query that needs its batch's network, which only the caller trains."""
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Study:
     """A class and its data: what all the queries about them share."""
 
@@ -59,6 +59,10 @@ class Study:
     @cached_property
     def frequencies(self) -> CountMechanisms:
         return CountMechanisms(self.counts, self.run.backend)
+
+    def for_batch(self, queries: Iterable[Query]) -> Study:
+        """The batch shows one progress bar, so its queries show none."""
+        return replace(self, run=replace(self.run, progress=False), batch=Batch(tuple(queries)))
 
     def model(self, member: Member, mechanisms: Mechanisms) -> CausalModel:
         nodes, parents = self.dag_class.graph.nodes, self.dag_class.completed(member.dag)

@@ -100,8 +100,8 @@ def names_from(options: argparse.Namespace) -> list[str] | None:
 
 def graph_from(options: argparse.Namespace) -> Any:
     """The Graph that `--graph` names, or None. Each change that `--repair` makes is a warning."""
-    from ..api.inputs import draft_for
     from ..graphs.formats import blaming
+    from ..graphs.job_input import draft_for
     from ..graphs.repair import repair_graph
 
     if options.graph is None:

@@ -28,7 +28,8 @@ _TERM = re.compile(r"\b(E|P|Pr|p)\s*[(\[]")
 def bound_query_file(
     options: argparse.Namespace, data: Any, graph: Any, own: dict[str, Any]
 ) -> None:
-    from ..api.bound_many import each_bound, warn_once
+    from ..bounds.batch import each_bound, warn_once
+    from ..bounds.options import BoundOptions
 
     queries = _read_queries(options.queries)
     opened: Any = (
@@ -36,7 +37,8 @@ def bound_query_file(
     )
     with opened as (output, verdicts):
         first = len(verdicts)
-        outcomes = each_bound(data, graph, queries, own, options.errors == "raise", first)
+        raises = options.errors == "raise"
+        outcomes = each_bound(data, graph, queries, BoundOptions(**own), raises, first)
         for index, outcome in enumerate(outcomes, first):
             record: dict[str, Any] = {"index": index, "query": queries[index]}
             if isinstance(outcome, InputError):

@@ -45,7 +45,7 @@ class TableOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Row r has the state `states[name][lines[name][r]]` in the column `name`."""
+    """Row r has the state `states[name][columns[name][r]]` in the column `name`."""
 
     names: tuple[str, ...]
     states: Mapping[str, pd.Index]  # sorted; an ordered CategoricalIndex keeps the user's order
@@ -60,7 +60,7 @@ class Table:
         return len(self.codes[0]) if self.codes else 0
 
     @cached_property
-    def lines(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(self.names, self.codes, strict=True))
 
 

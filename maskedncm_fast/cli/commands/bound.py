@@ -5,8 +5,8 @@ from typing import Any
 
 from ..._core.errors import InputError
 from ..executors import add_executor_option, executor_from
-from ..grounds import add_grounds_options, grounds_options, show_learned_graph
 from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
+from ..learning_options import add_learning_options, learning_options, show_learned_graph
 from ..options import add_config_option, add_job_options, config_from, job_options
 from ..outputs import add_output_options, deliver, prepare_outputs
 from ..query_file import bound_query_file
@@ -59,7 +59,7 @@ def add_bound_options(parser: argparse.ArgumentParser, method: str = "auto") -> 
     add_job_options(parser)
     add_executor_option(parser)
     add_output_options(parser)
-    add_grounds_options(parser)
+    add_learning_options(parser)
     add_graph_options(parser)
     add_table_options(parser, discrete=True)
 
@@ -95,7 +95,7 @@ def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
         "config": config_from(options, lambda: _config_class(options.method)),
         "vectors": {node: columns for node, *columns in options.vectors or ()},
         "experiments": options.experiments and [_experiment(*e) for e in options.experiments],
-        **grounds_options(options),
+        **learning_options(options),
         **table_options(options),
         **job_options(options),
     }

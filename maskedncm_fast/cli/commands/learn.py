@@ -1,7 +1,7 @@
 import argparse
 
-from ..grounds import add_knowledge_options, knowledge_options
 from ..inputs import add_table_options, data_from, table_options
+from ..learning_options import add_knowledge_options, knowledge_options
 from ..options import add_config_option, add_job_options, config_from, job_options
 from ..outputs import add_output_options, deliver, prepare_outputs
 

@@ -1,7 +1,7 @@
 import argparse
 import json
 
-from ..grounds import show_learned_graph
+from ..learning_options import show_learned_graph
 from ..outputs import keep
 from .bound import add_bound_options, bound_arguments
 

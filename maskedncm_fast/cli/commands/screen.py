@@ -1,6 +1,6 @@
 import argparse
 
-from ..grounds import show_learned_graph
+from ..learning_options import show_learned_graph
 from ..outputs import deliver
 from .bound import add_bound_options, bound_arguments
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import networkx as nx
 
-from .._core.errors import GraphError, QueryError, listing
-from ..graphs.convert import as_draft, as_graph
-from ..graphs.draft import AlreadyNamedError, Draft, Names, name_list, numbered_order
-from ..graphs.graph import Graph
+from .._core.errors import GraphError, InputError, QueryError, listing
+from .convert import as_draft, as_graph
+from .draft import AlreadyNamedError, Draft, Names, name_list, numbered_order
+from .graph import Graph
 
 
 def settled_names(names: Names) -> list[str] | Mapping[Any, Any] | None:
@@ -56,3 +56,11 @@ def check_graph_is_named(graph: Graph, mentioned: Iterable[str]) -> None:
             f"({listing(graph.nodes, 3)}). Give their names as `names` (--names), in the order of "
             "the columns that the graph was made from."
         )
+
+
+def variable_names(given: Any, option: str = "columns") -> list[str] | None:
+    if given is None:
+        return None
+    if isinstance(given, str) or not isinstance(given, Iterable) or not (listed := list(given)):
+        raise InputError(f"`{option}` is a list of one or more names, not {given!r}.")
+    return sorted(set(map(str, listed)))

@@ -24,7 +24,7 @@ def knowledge_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in ("knowledge", "columns", "sampling_weights")}
 
 
-def add_grounds_options(parser: argparse.ArgumentParser) -> None:
+def add_learning_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("knowledge, learning and sampling error")
     add_knowledge_options(group)
     group.add_argument(
@@ -41,8 +41,8 @@ def add_grounds_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--retrain", action="store_true", help="train each resample's own network")
 
 
-def grounds_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `bound` that `add_grounds_options` has flags for."""
+def learning_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `bound` that `add_learning_options` has flags for."""
     from ..discovery.cpdag.config import CpdagConfig
 
     names = ("confidence", "resamples", "cluster", "relearn", "retrain")

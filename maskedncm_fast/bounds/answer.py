@@ -1,0 +1,34 @@
+"""From a study and a query to the result."""
+
+from typing import Any
+
+from ..data.table import warning_about_labels
+from ..inference.evaluation import SAMPLES
+from ..inference.query import Query
+from .intervals.resampling import with_interval
+from .methods import Solver
+from .result import Bounds
+from .study import Problem, Study
+
+
+def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> Bounds:
+    problem = Problem(study, query, getattr(solver.config, "samples", SAMPLES))
+    for name in sorted(problem.needed_variables) if study.batch else ():
+        if warning := warning_about_labels(name, study.counts.states[name]):
+            problem.warnings.add(warning)
+    if study.dag_class.is_one_of_several_dags and not (study.experiments or _is_known(study)):
+        problem.warnings.add(
+            "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
+            "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "
+            "over all of them."
+        )
+    result = solver.bound(problem)
+    if study.resampler:
+        return with_interval(result, problem, solver, study.resampler, executor)
+    return result
+
+
+def _is_known(study: Study) -> bool:
+    """Whether the knowledge leaves one DAG of the whole equivalence class."""
+    known = study.knowledge
+    return known is not None and not known.apply(study.dag_class.graph.cpdag()).undirected

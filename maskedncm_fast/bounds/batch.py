@@ -1,0 +1,128 @@
+"""Many queries about one table and one class, which share their counts and their network."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from .._core.errors import DataError, InputError, warn
+from .._core.progress import progress_bar
+from .._core.tasks import run_tasks
+from ..inference.query import Query
+from .answer import answer
+from .class_choice import ChosenClass, choose_class
+from .methods import Solver
+from .options import BoundOptions
+from .preparation import open_study
+from .result import Bounds
+from .study import Batch, NetworkNeededError, Study
+
+Outcome = Bounds | InputError
+_MOST_PER_TASK = 32
+
+
+def each_bound(
+    data: Any,
+    graph: Any,
+    queries: Sequence[Any],
+    options: BoundOptions,
+    raises: bool,
+    first: int = 0,
+) -> Iterator[Outcome]:
+    """The outcomes from query `first` on. They are the same wherever a run starts."""
+    chosen = choose_class(data, graph, options)
+    asked: list[Query | InputError] = []
+    for number, query in enumerate(queries):
+        try:
+            asked.append(chosen.checked(query))
+        except InputError as error:
+            if raises and number >= first:
+                raise _blamed(error, number) from None
+            asked.append(error)
+    if first >= len(asked):
+        return
+
+    studies = _studies(
+        data, chosen, options, [query for query in asked if isinstance(query, Query)]
+    )
+    places = [studies[query] if isinstance(query, Query) else query for query in asked]
+    outcomes = (
+        outcome
+        for place, run in groupby(zip(places[first:], asked[first:], strict=True), lambda p: p[0])
+        for outcome in _outcomes(options, place, [query for _, query in run])
+    )
+    with progress_bar("Bounding", len(asked) - first, options.run.progress, "query") as bar:
+        for number, outcome in enumerate(outcomes, first):
+            if raises and isinstance(outcome, InputError):
+                raise _blamed(outcome, number) from None
+            yield outcome
+            bar.update()
+
+
+def warn_once(warnings: Sequence[Sequence[str]]) -> None:
+    """One warning for all the results, since hundreds would hide each other."""
+    if doubtful := [own for own in warnings if own]:
+        warn(
+            f"{len(doubtful):,} of {len(warnings):,} results have `warnings`. The first says: "
+            f"{doubtful[0][-1]}"
+        )
+
+
+def _blamed(error: InputError, number: int) -> InputError:
+    return type(error)(f"Query {number + 1}: {error}")
+
+
+def _studies(
+    data: Any, chosen: ChosenClass, options: BoundOptions, queries: list[Query]
+) -> dict[Query, Study | InputError]:
+    """Each query's study. They all share one, unless they drop different rows."""
+    # With no column required, one that is unusable fails only the queries that need it.
+    shared = open_study(data, chosen, options, queries, required=())
+    with_gaps = frozenset(shared.counts.unusable if options.missing == "drop" else ())
+    gaps = {q: with_gaps & options.solver.needed_variables(chosen.dag_class, q) for q in queries}
+
+    def study_without(columns: frozenset[str]) -> Study | InputError:
+        try:
+            study = open_study(data, chosen, options, queries, columns) if columns else shared
+        except DataError as error:
+            return error
+        return study.for_batch(query for query in gaps if gaps[query] == columns)
+
+    studies = {columns: study_without(columns) for columns in set(gaps.values())}
+    return {query: studies[columns] for query, columns in gaps.items()}
+
+
+def _outcomes(
+    options: BoundOptions, study: Study | InputError, queries: list[Any]
+) -> Iterator[Outcome]:
+    if isinstance(study, InputError):
+        yield from [study] * len(queries)
+        return
+    executor, solver = options.executor, options.solver
+    if executor is None:
+        yield from (_attempt(study, solver, query) for query in queries)
+        return
+    # The shared network is trained here, once, and the workers leave it the queries that need it.
+    sent = replace(study, batch=Batch((), is_remote=True))
+    size = min(-(-len(queries) // 16), _MOST_PER_TASK)
+    tasks = [queries[start : start + size] for start in range(0, len(queries), size)]
+    for task, found in zip(tasks, run_tasks(executor, _attempts, tasks, sent, solver), strict=True):
+        for query, outcome in zip(task, found, strict=True):
+            yield _attempt(study, solver, query) if outcome is None else outcome
+
+
+def _attempt(study: Study, solver: Solver, query: Query) -> Outcome:
+    try:
+        return answer(study, query, solver)
+    except InputError as error:
+        return error
+
+
+def _attempts(study: Study, solver: Solver, queries: list[Query]) -> list[Outcome | None]:
+    outcomes: list[Outcome | None] = []
+    for query in queries:
+        try:
+            outcomes.append(_attempt(study, solver, query))
+        except NetworkNeededError:
+            outcomes.append(None)
+    return outcomes

@@ -1,0 +1,65 @@
+"""The class to bound over: given or learned, less the members that knowledge rules out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.errors import InputError, WarningLog
+from ..data.sample import Sample, load_sample
+from ..discovery.cpdag.learner import Learner
+from ..graphs.graph import Graph
+from ..graphs.job_input import check_graph_is_named, graph_for, variable_names
+from ..inference.members import DagClass
+from ..inference.query import Query
+from ..inference.query_text import as_query
+from .options import BoundOptions
+
+
+@dataclass(frozen=True, eq=False)
+class ChosenClass:
+    """A graph is used on the rows that it is learned from, so they are kept beside it."""
+
+    dag_class: DagClass
+    is_learned: bool = False
+    sample: Sample | None = None
+    learner: Learner | None = None
+    warnings: tuple[str, ...] = ()
+
+    def checked(self, query: Any) -> Query:
+        asked = as_query(query)
+        check_graph_is_named(self.dag_class.graph, (*asked.observed, *asked.targets))
+        self.dag_class.check(asked)
+        return asked
+
+
+def choose_class(data: Any, graph: Any, options: BoundOptions) -> ChosenClass:
+    given = None if graph is None else graph_for(data, graph, options.names, options.convention)
+    _check_options_apply(options, has_graph=given is not None)
+    if given is not None and not options.relearn:
+        return ChosenClass(_narrowed(given, options))
+
+    nodes = variable_names(options.columns) if given is None else given.nodes
+    warnings, run = WarningLog(), options.run
+    design = options.sampling_weights, options.cluster
+    sample = load_sample(data, nodes, (), *design, run.backend, warnings, options.reading)
+    sizes = {name: len(states) for name, states in sample.table.states.items()}
+    settings = options.learning_config, run.backend, run.seed
+    learner = Learner(sizes, options.known, sample.efficiency, *settings)
+    if given is None:
+        dag_class = DagClass(learner.learn(sample, warnings, run.progress))
+    else:
+        dag_class = _narrowed(given, options)
+    return ChosenClass(dag_class, given is None, sample, learner, tuple(warnings))
+
+
+def _narrowed(graph: Graph, options: BoundOptions) -> DagClass:
+    return DagClass(graph if options.known is None else options.known.apply(graph))
+
+
+def _check_options_apply(options: BoundOptions, has_graph: bool) -> None:
+    learns = options.relearn or not has_graph
+    if has_graph and options.columns is not None:
+        raise InputError("`columns` says what to learn a graph of. Leave it or the graph out.")
+    if options.learning is not None and not learns:
+        raise InputError("`learning` says how to learn a graph. Leave it or the graph out.")
+    if options.vectors and learns:
+        raise InputError("A learned graph has a node for each column. Leave `vectors` out.")
