@@ -82,6 +82,9 @@ MAKERS = {
     "effect": lambda: mf.effect(
         measurements(), "t", "y", config=mf.EffectConfig(tuning_steps=2, landmarks=16)
     ),
+    "effect_with_missing_codes": lambda: mf.effect(
+        measurements(), "t", "y", na_values=-9, config=mf.EffectConfig(tuning_steps=2, landmarks=16)
+    ),
     "paper_effect": lambda: mf.effect(measurements(), "t", "y", method="paper", config=small_vae()),
     "attention_ncm": partial(network, "AttentionNCM", [2, 3], width=4, hidden=4, blocks=1),
     "feedforward_ncm": partial(network, "FeedForwardNCM", [2, 3], hidden=[4]),

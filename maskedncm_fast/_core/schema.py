@@ -1,8 +1,9 @@
 """The types that a saved file can hold.
 
 A file names a type only by its tag, so a class can move or be renamed. What users have saved must
-open in every later release: never change a tag or take a field away, and give each new field a
-default. The fields listed are those that every file has.
+open in every later release, so a tag never changes and no field ever leaves this list. A new field
+is listed as `added`, and has a default or an upgrade step. A field that its class has lost is also
+listed as `retired`, and its upgrade step carries the value over.
 """
 
 import dataclasses
@@ -16,15 +17,25 @@ _PACKAGE = __name__.partition(".")[0]
 class StoredType(NamedTuple):
     tag: str
     location: str  # in this release
-    fields: tuple[str, ...]
+    fields: tuple[str, ...]  # those that the first files had
+    added: tuple[str, ...]
+    retired: tuple[str, ...]
     computes: bool  # whether its `backend` and `device` say where to run, not where it ran
     read_from: dict[str, str]  # attributes to store in place of some fields
 
 
 def _stored(
-    tag: str, location: str, fields: str, *, computes: bool = False, **read_from: str
+    tag: str,
+    location: str,
+    fields: str,
+    *,
+    added: str = "",
+    retired: str = "",
+    computes: bool = False,
+    **read_from: str,
 ) -> StoredType:
-    return StoredType(tag, location, tuple(fields.split()), computes, read_from)
+    first, later, lost = (tuple(names.split()) for names in (fields, added, retired))
+    return StoredType(tag, location, first, later, lost, computes, read_from)
 
 
 _STORED = [
@@ -160,6 +171,7 @@ _STORED = [
         "ate interval confidence standard_error adjusted_for treatment treated control "
         "outcome event rows treated_rows dropped_rows row_effects propensity method config "
         "backend device warnings columns surfaces units notes",
+        added="_missing_codes",
     ),
     _stored(
         "effect_config",

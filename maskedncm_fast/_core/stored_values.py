@@ -13,6 +13,7 @@ import pandas as pd
 
 from . import schema
 from .errors import InputError
+from .upgrades import UPGRADES
 
 # Each kind of label: its type, and how it goes to text and back. Subclasses come first.
 _LABELS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -227,16 +228,19 @@ class Reader:
             raise UnknownContent(f"holds an object of the type {entry['type']!r:.60}")
         stored = schema.TYPES[entry["type"]]
         built = schema.locate(stored.location)
-        for name in sorted(entry["fields"].keys() - set(schema.fields_of(built))):
-            raise UnknownContent(f"gives its {stored.tag} the field {name!r:.60}")
-        for name in sorted(set(stored.fields) - entry["fields"].keys()):
-            raise KeyError(f"its {stored.tag} lacks the field {name}")
+        if unknown := entry["fields"].keys() - {*stored.fields, *stored.added}:
+            raise UnknownContent(f"gives its {stored.tag} the field {min(unknown)!r:.60}")
+        if lacking := set(stored.fields) - {*entry["fields"], *stored.retired}:
+            raise KeyError(f"its {stored.tag} lacks the field {min(lacking)}")
         fields = {name: self.value(item) for name, item in entry["fields"].items()}
+        state = self.value(entry.get("state"))
+        if upgrade := UPGRADES.get(stored.tag):
+            upgrade(fields, state or {})
         if stored.computes:
             fields |= _usable_here(fields)
         if "state" not in entry:
             return built(**fields)
-        return _module(built, fields, self.value(entry["state"])).train(bool(entry["training"]))
+        return _module(built, fields, state).train(bool(entry["training"]))
 
 
 def _usable_here(fields: dict[str, Any]) -> dict[str, str]:

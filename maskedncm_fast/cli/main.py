@@ -28,7 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
         command = importlib.import_module(f".{found.name}", commands.__name__)
         subparser = subparsers.add_parser(found.name, help=command.HELP, description=command.HELP)
         command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run)
+        subparser.set_defaults(run=command.run, default_of=subparser.get_default)
     return parser
 
 

@@ -20,7 +20,7 @@ Verdict = tuple[str | None, list[str]]  # a query's error, or its warnings
 
 RESULTS, RUN = "results.jsonl", "run.json"
 # The flags that do not change an answer.
-_INCIDENTAL = {"run", "queries", "out", "json", "progress", "executor", "errors"}
+_INCIDENTAL = {"run", "default_of", "queries", "out", "json", "progress", "executor", "errors"}
 _HEADINGS = ("query", "queries")
 _TERM = re.compile(r"\b(E|P|Pr|p)\s*[(\[]")
 
@@ -120,7 +120,7 @@ def _journal(
         run = _fingerprint(options, graph)
         if not verdicts:
             write_text(folder / RUN, json.dumps(run, indent=1))
-        elif changed := _changes(run, folder / RUN):
+        elif changed := _changes(run, folder / RUN, options):
             raise InputError(
                 f"{folder} holds results for other inputs or options ({listing(changed)}). {remedy}"
             )
@@ -139,11 +139,13 @@ def _verdict(record: dict[str, Any]) -> Verdict:
     return record.get("error"), record.get("warnings", [])
 
 
-def _changes(run: dict[str, Any], saved: Path) -> list[str]:
+def _changes(run: dict[str, Any], saved: Path, options: argparse.Namespace) -> list[str]:
     if not saved.exists():
         return [f"{RUN} is gone"]
-    # The first release recorded no partitions.
-    before = {"partitions": run["partitions"], **_record(saved.read_text(errors="replace"))}
+    # A flag that the run's release lacked had its default, and the first recorded no partitions.
+    defaults = {name: repr(own) for name in run if (own := options.default_of(name)) is not None}
+    recorded = _record(saved.read_text(errors="replace"))
+    before = {**defaults, "partitions": run["partitions"], **recorded}
     return sorted(name for name in run.keys() | before.keys() if run.get(name) != before.get(name))
 
 

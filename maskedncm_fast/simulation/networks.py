@@ -61,7 +61,7 @@ _SMALL = {
     # Inferred from its name and four variables, as the paper's text does not list its edges.
     "kite": {"Z": "", "W": "Z", "X": "Z W", "Y": "W X"},
 }
-SMALL_GRAPHS = tuple(_SMALL)
+SMALL_GRAPHS: tuple[str, ...] = tuple(_SMALL)
 SMALL_QUERY = "P(Y=1 | do(X=0))"
 BARLEY_QUERY = "P(protein=1 | do(sort=0, saatid=0))"
 

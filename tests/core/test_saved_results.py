@@ -3,15 +3,21 @@ import json
 import zipfile
 
 import pytest
+import torch
 
 import maskedncm_fast as mf
 from maskedncm_fast import _native
 from maskedncm_fast._core import schema
-from saved_samples import FOLDER, MAKERS, make, observe
+from maskedncm_fast._core.upgrades import UPGRADES
+from saved_samples import FOLDER, MAKERS, NEW_ROWS, make, observe
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
 
 STORED = sorted(FOLDER.glob("*.mncm"))
+
+
+def objects_in(path):
+    return json.loads(zipfile.ZipFile(path).read("manifest.json"))["objects"]
 
 
 def assert_holds(now, then):
@@ -33,6 +39,9 @@ def test_what_this_release_saves_comes_back_the_same(name, tmp_path):
     loaded = mf.load(tmp_path / "saved")
     assert (type(loaded), repr(loaded)) == (type(made), repr(made))
     assert observe(loaded) == observe(made)
+    for entry in objects_in(tmp_path / "saved"):
+        stored = schema.TYPES[entry["type"]]
+        assert set(entry["fields"]) == {*stored.fields, *stored.added} - set(stored.retired)
 
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
@@ -53,12 +62,34 @@ def test_no_field_is_lost_and_each_later_one_has_a_default(tag):
     kind = schema.locate(stored.location)
     parameters = inspect.signature(kind).parameters
     assert schema.find(kind) is stored
-    assert set(stored.fields) <= set(parameters)
+    assert set(stored.fields) - set(stored.retired) <= set(parameters)
     needed = {name for name, each in parameters.items() if each.default is each.empty}
-    assert needed <= set(stored.fields)
+    assert tag in UPGRADES or (needed <= set(stored.fields) and not stored.retired)
 
 
 def test_every_type_has_a_stored_sample():
-    manifests = [json.loads(zipfile.ZipFile(path).read("manifest.json")) for path in STORED]
-    sampled = {entry["type"] for each in manifests for entry in each["objects"]}
+    sampled = {entry["type"] for path in STORED for entry in objects_in(path)}
     assert sampled == set(schema.TYPES), "add a sample to tests/saved_samples.py, and run it"
+
+
+def test_no_stored_field_has_left_the_list():
+    for entry in (entry for path in STORED for entry in objects_in(path)):
+        stored = schema.TYPES[entry["type"]]
+        assert set(entry["fields"]) <= {*stored.fields, *stored.added}
+
+
+def test_an_effects_missing_codes_outlast_the_release_that_saved_them():
+    effect = mf.load(FOLDER / "effect_with_missing_codes.v1.mncm")
+    with pytest.raises(mf.DataError, match="missing"):
+        effect.predict(NEW_ROWS.assign(z=[-9, 0.5]))
+
+
+def test_an_upgrade_step_sees_the_fields_and_the_weights(monkeypatch):
+    def upgrade(fields, state):
+        fields["activation"] = "tanh"
+        state.update({name: torch.ones_like(weights) for name, weights in state.items()})
+
+    monkeypatch.setitem(UPGRADES, "feedforward_ncm", upgrade)
+    network = mf.load(FOLDER / "feedforward_ncm.v1.mncm")
+    assert network.arguments()["activation"] == "tanh"
+    assert all((weights == 1).all() for weights in network.parameters())
