@@ -10,7 +10,7 @@ import maskedncm_fast as mf
 from maskedncm_fast.cli import main
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -31,7 +31,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch, request):
 def test_the_guides_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("queries.txt").write_text("P(Y=1 | do(X=0))\n")
-    for line in "".join(blocks(ROOT / "docs/guide.md", "sh")).splitlines():
+    for line in "".join(blocks(ROOT / "docs/bound-an-intervention.md", "sh")).splitlines():
         assert main(shlex.split(line)[1:]) == 0
     assert Path("answers/results.jsonl").exists()
 

@@ -1,4 +1,4 @@
-"""Values as JSON and arrays, and back. docs/saving.md describes the form, which is fixed."""
+"""Values as JSON and arrays, and back, in the form that docs/save-and-report.md fixes."""
 
 import base64
 import datetime
