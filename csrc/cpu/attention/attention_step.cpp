@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "cpu/attention/attention_network.h"
+#include "cpu/common/adam.h"
 
 namespace maskedncm::MASKEDNCM_ISA {
 namespace {
@@ -49,24 +50,16 @@ double score_rows(const AttentionLayout& m, const AttentionRows& rows, const Tar
 
 struct Adam {
   float *parameters, *first, *second;
-  double beta1, beta2, epsilon, decay;
+  AdamSettings settings;
 
   // Updates the parameters from `begin` to `end`, which are whole vectors.
   void update(std::vector<RowWorker>& workers, int64_t begin, int64_t end, double rate,
               int64_t step) const {
-    const double root = std::sqrt(1 - std::pow(beta2, double(step)));
-    const float stride = float(rate * root / (1 - std::pow(beta1, double(step))));
-    const float b1 = float(beta1), b2 = float(beta2), kept = float(1 - rate * decay);
-    const float floor = float(epsilon * root), new1 = float(1 - beta1), new2 = float(1 - beta2);
+    const AdamStep<float> adam(settings, rate, step);
     for (int64_t i = begin; i < end; i += kFloats) {
       Vec<float> gradient{};
       for (const RowWorker& worker : workers) gradient += load(&worker.gradient[i]);
-      const Vec<float> mean = load(first + i) * b1 + gradient * new1;
-      const Vec<float> square = load(second + i) * b2 + gradient * gradient * new2;
-      store(first + i, mean);
-      store(second + i, square);
-      store(parameters + i,
-            load(parameters + i) * kept - stride * mean / (vector_sqrt(square) + floor));
+      adam_update(adam, gradient, parameters + i, first + i, second + i);
     }
   }
 };
@@ -146,8 +139,10 @@ void attention_steps(In<int64_t> shape, In<int64_t> state_offsets, In<int64_t> r
 
   const Floats aligned(state.size, false);
   std::copy(state.begin(), state.end(), aligned.data());
-  const Adam adam{aligned.data(), &aligned[padded], &aligned[2 * padded], optimiser[0],
-                  optimiser[1],   optimiser[2],     optimiser[3]};
+  const Adam adam{aligned.data(),
+                  &aligned[padded],
+                  &aligned[2 * padded],
+                  {optimiser[0], optimiser[1], optimiser[2], optimiser[3]}};
   (m.width == kUsualWidth ? train<kUsualWidth>
                           : train<0>)(m, rows, {target_offsets, target_states, frequencies}, adam,
                                       batches, weights, noise, rates, steps_done, losses);

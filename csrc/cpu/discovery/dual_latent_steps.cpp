@@ -13,6 +13,7 @@
 // Work split  Each worker takes some rows of the batch, and keeps a gradient of its own.
 #include <vector>
 
+#include "cpu/common/adam.h"
 #include "cpu/common/random.h"
 #include "cpu/discovery/dense_layer.h"
 #include "cpu/discovery/mixed_graph_loss.h"
@@ -225,21 +226,14 @@ class Worker {
 // Adam with torch's defaults, on the sum of the first `used` workers' gradients.
 void adam_step(const std::vector<Worker>& workers, int used, double rate, int64_t step,
                Out<float> parameters, float* moments) {
-  const float size = rate / (1 - std::pow(0.9, step + 1));
-  const float unbias = 1 / std::sqrt(1 - std::pow(0.999, step + 1));
+  const AdamStep<float> adam(AdamSettings{}, rate, step + 1);
   const int64_t count = parameters.size;
   parallel_for(
       round_up(count, kWidth) / kWidth, 8192 / kWidth, [&](int64_t begin, int64_t end, int) {
         for (int64_t i = begin * kWidth; i < end * kWidth; i += kWidth) {
-          const int64_t left = count - i;
           Floats g = load(&workers[0].gradient[i]);
           for (int worker = 1; worker < used; ++worker) g += load(&workers[worker].gradient[i]);
-          const Floats mean = 0.9f * load_first(moments + i, left) + 0.1f * g;
-          const Floats square = 0.999f * load_first(moments + count + i, left) + 0.001f * g * g;
-          const Floats change = size * mean / (vector_sqrt(square) * unbias + 1e-8f);
-          store_first(moments + i, mean, left);
-          store_first(moments + count + i, square, left);
-          store_first(&parameters[i], load_first(&parameters[i], left) - change, left);
+          adam_update(adam, g, &parameters[i], moments + i, moments + count + i, count - i);
         }
       });
 }

@@ -12,6 +12,7 @@
 // Work split  Over the rows of the product with `gram`, when it is large.
 #include <vector>
 
+#include "cpu/common/adam.h"
 #include "cpu/discovery/matrix_exponential.h"
 #include "cpu/discovery/variable_blocks.h"
 
@@ -19,7 +20,7 @@ namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
 constexpr double kNoiseFloor = 0.02, kSmoothing = 1e-6, kTiny = 1e-12;
-constexpr double kMomentum = 0.9, kMemory = 0.99, kEpsilon = 1e-8;
+constexpr AdamSettings kAdam{0.9, 0.99};
 enum Term { kLoss, kElbo, kSparsity, kCycle, kBow, kAsymmetry, kEntropy, kTerms };
 enum Price { kOfConfounding, kOfCycle, kOfBow, kOfAsymmetry, kOfEntropy, kPrices };
 
@@ -249,18 +250,12 @@ class Trainer {
   }
 
   void adam(double rate, int64_t number) {
-    const T pace = T(rate / (1 - std::pow(kMomentum, number)));
-    const T unbias = T(1 / (1 - std::pow(kMemory, number)));
+    const AdamStep<T> step(kAdam, rate, number);
     const int64_t size = gradient_.size();
     const T* const gradient = gradient_[0];
     T *const value = state_[0], *const mean = value + size, *const square = mean + size;
     for (int64_t i = 0; i < size; i += kLanes<T>) {
-      const Vec<T> g = load(gradient + i);
-      const Vec<T> m = T(kMomentum) * load(mean + i) + T(1 - kMomentum) * g;
-      const Vec<T> v = T(kMemory) * load(square + i) + T(1 - kMemory) * g * g;
-      store(mean + i, m);
-      store(square + i, v);
-      store(value + i, load(value + i) - pace * m / (vector_sqrt(v * unbias) + T(kEpsilon)));
+      adam_update(step, load(gradient + i), value + i, mean + i, square + i);
     }
   }
 };
