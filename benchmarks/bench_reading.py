@@ -6,7 +6,7 @@ import pyarrow.csv
 import pytest
 
 import harness
-from maskedncm_fast.data.table import load_table
+from maskedncm_fast.data.discrete.table import load_table
 
 ROWS, COLUMNS = 10**6, 48
 NAMES = [f"v{number:02}" for number in range(COLUMNS)]

@@ -24,8 +24,8 @@ from .bounds.feedforward.config import SampledDagsConfig as SampledDagsConfig
 from .bounds.intervals.resamples import Resamples as Resamples
 from .bounds.result import Bounds as Bounds
 from .bounds.screening import Screening as Screening
-from .data.frames import read_table as read_table
-from .data.table_file import TableFile as TableFile
+from .data.sources.frames import read_table as read_table
+from .data.sources.table_file import TableFile as TableFile
 from .discovery.cpdag.config import CpdagConfig as CpdagConfig
 from .discovery.paper.config import PaperConfig as PaperConfig
 from .discovery.paper.result import PaperStructure as PaperStructure

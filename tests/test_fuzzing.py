@@ -11,8 +11,8 @@ import pytest
 
 import maskedncm_fast as mf
 from maskedncm_fast._core import limits
-from maskedncm_fast.data.frames import read_frame
-from maskedncm_fast.data.table_file import Reading
+from maskedncm_fast.data.sources.frames import read_frame
+from maskedncm_fast.data.sources.table_file import ReadLog
 from maskedncm_fast.graphs.formats import read_network
 from maskedncm_fast.inference.query_text import as_query
 from sample_texts import BIF, GRAPH_TEXTS
@@ -92,12 +92,12 @@ def test_typeset_signs_in_a_state_survive_printing(state):
 
 def test_the_kernel_and_pyarrow_agree_on_any_table(tmp_path):
     def read(use_kernels):
-        frame = read_frame(tmp_path / "t", reading=Reading(use_kernels=use_kernels))
+        frame = read_frame(tmp_path / "t", reading=ReadLog(use_kernels=use_kernels))
         return frame.astype(object).where(frame.notna(), None).to_dict("list")
 
     for text in mangled(TABLES, ROUNDS // 12):
         (tmp_path / "t").write_bytes(text.encode())
-        found = [outcome(lambda _, k=k: read(k), text) for k in (Reading().use_kernels, False)]
+        found = [outcome(lambda _, k=k: read(k), text) for k in (ReadLog().use_kernels, False)]
         assert found[0] == found[1], text
 
 

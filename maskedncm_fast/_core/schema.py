@@ -114,8 +114,8 @@ _STORED = [
         "loss hidden_width hidden_layers noise_width batch_size learning_rate tolerance dags steps",
     ),
     _stored("run", "_core.run.Run", "backend device seed progress", computes=True),
-    _stored("counts", "data.counts.Counts", "states bags unusable notes vectors"),
-    _stored("joint_counts", "data.counts.JointCounts", "names codes counts"),
+    _stored("counts", "data.discrete.counts.Counts", "states bags unusable notes vectors"),
+    _stored("joint_counts", "data.discrete.counts.JointCounts", "names codes counts"),
     _stored(
         "exact_config",
         "bounds.config.ExactConfig",
@@ -162,7 +162,7 @@ _STORED = [
     ),
     _stored(
         "numeric_column",
-        "data.numeric_survey.NumericColumn",
+        "data.numeric.survey.NumericColumn",
         "name kind levels mean scale low high",
     ),
     _stored(

@@ -9,7 +9,7 @@ from .._core.backend import Backend, choose_device
 from .._core.config import Config
 from .._core.errors import DataError, InputError, WarningLog, check_choice, check_seed, listing
 from .._native import resolve_backend
-from ..data.numeric import Missing, read_numeric
+from ..data.numeric.table import Missing, read_numeric
 from ..discovery.request import Request
 from ..discovery.result import Callback, Structure
 from ..discovery.structural.config import StructuralConfig

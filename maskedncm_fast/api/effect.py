@@ -7,12 +7,12 @@ from typing import Any
 
 from .._core.backend import Backend, choose_device
 from .._core.errors import InputError, WarningLog, check_choice, check_real, check_seed, listing
-from ..data.cells import state_key
-from ..data.frames import read_frame
-from ..data.numeric import Missing, read_numeric
-from ..data.numeric_warnings import warn_of_copied_rows, warn_of_extremes
-from ..data.preparation import weights_column
-from ..data.table_file import Reading
+from ..data.numeric.checks import warn_of_copied_rows, warn_of_extremes
+from ..data.numeric.table import Missing, read_numeric
+from ..data.rows import weights_column
+from ..data.sources.cells import state_key
+from ..data.sources.frames import read_frame
+from ..data.sources.table_file import ReadLog
 from ..discovery.paper.config import PaperConfig
 from ..effects.adjustment import adjustment_set
 from ..effects.config import EffectConfig
@@ -78,7 +78,7 @@ def effect(
 
     treatment, outcome, warnings = str(treatment), str(outcome), WarningLog()
     covariates = _checked_roles(treatment, outcome, covariates)
-    needed, names, reading = [treatment, outcome], settled_names(names), Reading(warnings)
+    needed, names, reading = [treatment, outcome], settled_names(names), ReadLog(warnings)
     if graph is not None:
         graph = graph_for(data, graph, names, convention)
         check_graph_is_named(graph, needed)

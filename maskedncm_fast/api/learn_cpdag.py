@@ -6,8 +6,8 @@ from typing import Any
 
 from .._core.backend import Backend
 from .._core.errors import WarningLog
-from ..data.sample import load_sample
-from ..data.table import Missing, TableOptions
+from ..data.discrete.sample import load_sample
+from ..data.discrete.table import Missing, TableOptions
 from ..discovery.cpdag.config import CpdagConfig
 from ..discovery.cpdag.learner import Learner
 from ..graphs.draft import Names

@@ -17,8 +17,8 @@ from .._core.errors import (
     suggestion,
 )
 from .._native import resolve_backend
-from ..data.encoding import MOST_STATES
-from ..data.vectors import indexed_states
+from ..data.discrete.encoding import MOST_STATES
+from ..data.discrete.vectors import indexed_states
 from ..graphs.convert import as_graph
 from ..graphs.formats import read_network
 from ..graphs.graph import Graph

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..data.table import warning_about_labels
+from ..data.discrete.table import warning_about_labels
 from ..inference.evaluation import SAMPLES
 from ..inference.query import Query
 from .intervals.resampling import with_interval

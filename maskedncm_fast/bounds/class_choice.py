@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._core.errors import InputError, WarningLog
-from ..data.sample import Sample, load_sample
+from ..data.discrete.sample import Sample, load_sample
 from ..discovery.cpdag.learner import Learner
 from ..graphs.graph import Graph
 from ..graphs.job_input import check_graph_is_named, graph_for, variable_names

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.contingency import group_rows
-from ..data.counts import Counts, JointCounts, maximal_groups
+from ..data.discrete.contingency import group_rows
+from ..data.discrete.counts import Counts, JointCounts, maximal_groups
 from ..inference.mechanisms import Family, Mechanisms
 
 # A misfit gives no more weight to parent values seen more often than this, since an intervention

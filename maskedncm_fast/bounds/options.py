@@ -9,7 +9,7 @@ from .._core.config import Config
 from .._core.errors import InputError, suggestion
 from .._core.run import Run
 from .._core.tasks import check_executor
-from ..data.table import Missing, TableOptions
+from ..data.discrete.table import Missing, TableOptions
 from ..discovery.cpdag.config import CpdagConfig
 from ..graphs.draft import Names
 from ..graphs.job_input import settled_names

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._core.errors import WarningLog
-from ..data.contingency import group_rows
-from ..data.count_source import Source
-from ..data.counts import Counts, count_table, maximal_groups
-from ..data.encoding import code_type
-from ..data.grouped_counts import count_by_group
-from ..data.sample import Sample, load_sample
-from ..data.table import Table
-from ..data.vectors import Vectors, count_nodes
+from ..data.discrete.contingency import group_rows
+from ..data.discrete.counting import Source
+from ..data.discrete.counts import Counts, count_table, maximal_groups
+from ..data.discrete.encoding import code_type
+from ..data.discrete.grouped_counts import count_by_group
+from ..data.discrete.sample import Sample, load_sample
+from ..data.discrete.table import Table
+from ..data.discrete.vectors import Vectors, count_nodes
 from ..inference.query import Query
 from .class_choice import ChosenClass
 from .intervals.plan import Resampler

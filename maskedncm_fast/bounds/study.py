@@ -9,7 +9,7 @@ from typing import Literal
 
 from .._core.errors import InputError, QuietWarningLog, WarningLog
 from .._core.run import Run
-from ..data.counts import Counts
+from ..data.discrete.counts import Counts
 from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query

@@ -71,7 +71,7 @@ def add_graph_options(parser: argparse.ArgumentParser, *, repair: bool = True) -
 
 
 def data_from(options: argparse.Namespace) -> Any:
-    from ..data.table_file import TableFile
+    from ..data.sources.table_file import TableFile
 
     return TableFile(options.data, **{name: getattr(options, name) for name in _FILE_OPTIONS})
 

@@ -162,7 +162,7 @@ def _lock(file: IO[str], folder: Path) -> None:
 
 def _fingerprint(options: argparse.Namespace, graph: Any) -> dict[str, Any]:
     """The options, with each input file replaced by a digest of it."""
-    from ..data.file_tables import table_files
+    from ..data.sources.files import table_files
 
     def described(name: str, value: Any) -> Any:
         if name == "data":

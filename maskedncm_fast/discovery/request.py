@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .._core.backend import ChosenBackend
 from .._core.errors import WarningLog
-from ..data.numeric import NumericTable
+from ..data.numeric.table import NumericTable
 from .result import Callback
 
 

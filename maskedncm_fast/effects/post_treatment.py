@@ -16,7 +16,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit
 
 from .._core.errors import WarningLog
-from ..data.numeric import NumericColumn
+from ..data.numeric.table import NumericColumn
 from .study import Study, input_owners
 
 _MOST_INPUTS, _MOST_SUSPECTS = 40, 6

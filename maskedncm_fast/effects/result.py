@@ -12,9 +12,9 @@ from .._core.config import Config
 from .._core.errors import listing
 from .._core.plain import plain
 from .._core.presentable import Presentable
-from ..data.frames import read_frame
-from ..data.numeric import NumericColumn, encode_rows
-from ..data.preparation import MissingCodes
+from ..data.numeric.table import NumericColumn, encode_rows
+from ..data.rows import MissingCodes
+from ..data.sources.frames import read_frame
 from .basis import Engine
 from .outcome import OutcomeSurfaces
 from .paper import DecodedSurfaces

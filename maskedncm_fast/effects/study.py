@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.errors import DataError, InputError, listing, suggestion
-from ..data.numeric import NumericColumn, NumericTable
+from ..data.numeric.table import NumericColumn, NumericTable
 
 _LEAST_ROWS, _LEAST_ROWS_PER_ARM, _MOST_INPUTS = 20, 5, 2000
 # Pairs of labels whose second plainly means "treated", or "it happened".

@@ -13,7 +13,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from ..data.numeric_warnings import copied_rows
+from ..data.numeric.checks import copied_rows
 from .basis import Basis, Engine, Ramps
 from .config import EffectConfig
 from .jumps import Jumps

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._core.backend import ChosenBackend
 from .._core.cache import ArrayCache
-from ..data.contingency import group_rows
-from ..data.counts import Counts, unravel
+from ..data.discrete.contingency import group_rows
+from ..data.discrete.counts import Counts, unravel
 
 Family = tuple[str, tuple[str, ...]]  # a variable and its sorted parents
 Dag = Mapping[str, tuple[str, ...]]  # each variable's sorted parents

@@ -9,8 +9,8 @@ import numpy as np
 from .. import _native
 from .._core.backend import ChosenBackend
 from .._core.ragged import ragged
-from ..data.contingency import group_rows
-from ..data.counts import strides_of
+from ..data.discrete.contingency import group_rows
+from ..data.discrete.counts import strides_of
 from ..reference.draw_states import draw_states
 from .mechanisms import Dag, Mechanisms
 

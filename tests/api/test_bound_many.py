@@ -11,7 +11,7 @@ import pytest
 import maskedncm_fast as mf
 import sweep
 from maskedncm_fast.bounds.attention.fit import AttentionFit
-from maskedncm_fast.data import count_source, counts
+from maskedncm_fast.data.discrete import counting, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
 KITE = mf.simulate("kite", rows=3000, states=3)
@@ -34,7 +34,7 @@ def count_calls(monkeypatch, owner, name):
 
 def test_results_equal_separate_calls_from_one_count(monkeypatch):
     expected = separately(KITE.data)
-    passes = count_calls(monkeypatch, count_source, "count_table")
+    passes = count_calls(monkeypatch, counting, "count_table")
     assert as_dicts(mf.bound_many(KITE.data, KITE.graph, iter(QUERIES))) == expected
     assert len(passes) == 1
     assert mf.bound_many(KITE.data, KITE.graph, []) == []
@@ -97,8 +97,8 @@ def test_streamed_and_shared_counting_equal_reading_whole(folder, monkeypatch, m
     expected = separately(folder, **options)
     with ThreadPoolExecutor(2) as executor:
         assert separately(folder, executor=executor, **options) == expected
-    monkeypatch.setattr(count_source, "_MOST_BYTES_READ_WHOLE", 0)
-    monkeypatch.setattr(count_source, "_MOST_UNMERGED", 1)
+    monkeypatch.setattr(counting, "_MOST_BYTES_READ_WHOLE", 0)
+    monkeypatch.setattr(counting, "_MOST_UNMERGED", 1)
     assert separately(folder, **options) == expected
 
 
@@ -112,7 +112,7 @@ def test_a_stream_survives_late_states_and_late_gaps(tmp_path, monkeypatch):
         part.to_parquet(tmp_path / f"{number}.parquet")
     graph = mf.Graph(list("abcd"), [("a", "c"), ("b", "c"), ("c", "d")])
     expected = mf.bound(pd.concat(parts), graph, "E[c | do(a=1)]", method="exact")
-    monkeypatch.setattr(count_source, "_MOST_BYTES_READ_WHOLE", 0)
+    monkeypatch.setattr(counting, "_MOST_BYTES_READ_WHOLE", 0)
     monkeypatch.setattr(counts, "_MOST_DENSE_CELLS", 100)
     found = mf.bound(tmp_path, graph, "E[c | do(a=1)]", method="exact")
     assert found.to_dict() == expected.to_dict() and list(found.lower_model.unusable) == ["d"]

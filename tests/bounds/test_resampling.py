@@ -9,7 +9,7 @@ from scipy import stats
 import brute_force
 import maskedncm_fast as mf
 from maskedncm_fast.bounds.intervals import values as resampling_values
-from maskedncm_fast.data import grouped_counts
+from maskedncm_fast.data.discrete import grouped_counts
 
 ARROW = mf.Graph(["x", "y"], undirected=[("x", "y")])
 KNOWN = mf.Knowledge(required=[("x", "y")])

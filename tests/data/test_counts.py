@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskedncm_fast import _native
-from maskedncm_fast.data.contingency import count_cells, group_rows
-from maskedncm_fast.data.counts import count_table
-from maskedncm_fast.data.table import load_table
+from maskedncm_fast.data.discrete.contingency import count_cells, group_rows
+from maskedncm_fast.data.discrete.counts import count_table
+from maskedncm_fast.data.discrete.table import load_table
 from threads import two_threads
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskedncm_fast import _native
-from maskedncm_fast.data.csv_blocks import encode_block
+from maskedncm_fast.data.sources.csv_blocks import encode_block
 
 
 def columns_of(text, width, positions):

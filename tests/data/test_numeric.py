@@ -4,8 +4,8 @@ import pytest
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import WarningLog
-from maskedncm_fast.data import numeric
-from maskedncm_fast.data.numeric import encode_rows, read_numeric
+from maskedncm_fast.data.numeric import table as numeric
+from maskedncm_fast.data.numeric.table import encode_rows, read_numeric
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
 ROWS = 3000

@@ -5,9 +5,10 @@ import pytest
 import maskedncm_fast as mf
 from maskedncm_fast import _native
 from maskedncm_fast._core.errors import DataError
-from maskedncm_fast.data import streaming, text_blocks
-from maskedncm_fast.data.streaming import TableStream
-from maskedncm_fast.data.table import load_table
+from maskedncm_fast.data.discrete import streaming
+from maskedncm_fast.data.discrete.streaming import TableStream
+from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.data.sources import text_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows were dropped")
 

@@ -6,8 +6,8 @@ import torch
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import DataError
-from maskedncm_fast.data.frames import read_frame
-from maskedncm_fast.data.table import load_table
+from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.data.sources.frames import read_frame
 
 FRAME = pd.DataFrame(
     {

@@ -11,9 +11,9 @@ import pytest
 import maskedncm_fast as mf
 from maskedncm_fast._core import limits
 from maskedncm_fast._core.errors import DataError
-from maskedncm_fast.data import text_blocks
-from maskedncm_fast.data.frames import read_frame
-from maskedncm_fast.data.table_file import Reading
+from maskedncm_fast.data.sources import text_blocks
+from maskedncm_fast.data.sources.frames import read_frame
+from maskedncm_fast.data.sources.table_file import ReadLog
 
 ROWS = 40
 CLEAN = {
@@ -120,7 +120,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("form", SAME)
 def test_each_form_gives_the_clean_table(tmp_path, form, request):
     assert read(tmp_path, SAME[form]) == CLEAN
-    plainly = read_frame(saved(tmp_path, SAME[form]), reading=Reading(use_kernels=False))
+    plainly = read_frame(saved(tmp_path, SAME[form]), reading=ReadLog(use_kernels=False))
     assert plainly.to_dict("list") == CLEAN
     request.getfixturevalue("small_blocks")
     assert read(tmp_path, SAME[form], list(CLEAN)) == CLEAN
@@ -199,7 +199,7 @@ def test_columns_match_across_case_and_spacing_but_not_to_causal_learns_numbers(
 
 @pytest.mark.usefixtures("small_blocks")
 def test_late_surprises_change_no_earlier_row(tmp_path, monkeypatch):
-    monkeypatch.setattr("maskedncm_fast.data.csv_files._SAMPLE_CELLS", 0)
+    monkeypatch.setattr("maskedncm_fast.data.sources.csv_files._SAMPLE_CELLS", 0)
     late = '3+,70000,"two\nlines é"\n1.0,0.5,5\'11"\n'
     table = read(tmp_path, ("a,b,c\n" + "1,2,x\n" * 200 + late).encode("cp1252"))
     assert table["a"] == ["1"] * 200 + ["3+", "1"]

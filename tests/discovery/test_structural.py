@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import maskedncm_fast as mf
 from maskedncm_fast import _native
 from maskedncm_fast.cli import main
-from maskedncm_fast.data.numeric_warnings import copied_rows
+from maskedncm_fast.data.numeric.checks import copied_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
 needs_kernels = pytest.mark.skipif(bool(_native.obstacle()), reason="too slow on the reference")

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from maskedncm_fast.data.counts import count_table
-from maskedncm_fast.data.table import load_table
+from maskedncm_fast.data.discrete.counts import count_table
+from maskedncm_fast.data.discrete.table import load_table
 from maskedncm_fast.inference.mechanisms import CountMechanisms, TableMechanisms
 from maskedncm_fast.inference.sampling import ancestral_order, sample_codes
 from threads import two_threads

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import maskedncm_fast as mf
-from maskedncm_fast.data.csv_blocks import encode_block
-from maskedncm_fast.data.table import load_table
+from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.data.sources.csv_blocks import encode_block
 
 
 def _csv(rows):

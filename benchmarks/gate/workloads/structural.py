@@ -2,7 +2,7 @@ import numpy as np
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import WarningLog
-from maskedncm_fast.data.numeric import read_numeric
+from maskedncm_fast.data.numeric.table import read_numeric
 from maskedncm_fast.discovery.structural.constraints import Constraints
 from maskedncm_fast.discovery.structural.kernels import Kernels
 from maskedncm_fast.discovery.structural.mixed_fit import MixedFit

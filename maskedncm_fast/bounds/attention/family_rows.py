@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ...data.counts import Counts
+from ...data.discrete.counts import Counts
 from ...inference.mechanisms import Family
 from ...models.attention.training import Rows, Targets
 

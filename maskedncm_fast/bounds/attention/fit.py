@@ -9,7 +9,7 @@ import numpy as np
 from ..._core.errors import InputError
 from ..._core.progress import ProgressBar, progress_bar
 from ..._core.run import Run
-from ...data.counts import Counts
+from ...data.discrete.counts import Counts
 from ...inference.mechanisms import Family
 from ...models.attention.network import AttentionNCM
 from ...models.attention.training import Trainer

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core.errors import warn
 from ..._core.run import Run
-from ...data.counts import Counts
+from ...data.discrete.counts import Counts
 from ...inference.mechanisms import Family, Mechanisms
 from ...models.attention.network import AttentionNCM
 from ...models.attention.training import Trainer

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.backend import ChosenBackend
 from ..._core.errors import QueryError
-from ...data.contingency import group_rows
+from ...data.discrete.contingency import group_rows
 from ...inference.mechanisms import Family, Mechanisms, normalised
 from ..config import ExactConfig
 from ..counted import method as exact

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.special import chdtri
 
 from ..._core.errors import DataError, InputError, WarningLog, suggestion
-from ...data.contingency import group_rows
-from ...data.counts import JointCounts, count_table
-from ...data.frames import read_frame
-from ...data.preparation import MissingCodes, weights_column
-from ...data.table import TableOptions, load_table
-from ...data.table_file import Reading
-from ...data.vectors import Vectors
+from ...data.discrete.contingency import group_rows
+from ...data.discrete.counts import JointCounts, count_table
+from ...data.discrete.table import TableOptions, load_table
+from ...data.discrete.vectors import Vectors
+from ...data.rows import MissingCodes, weights_column
+from ...data.sources.frames import read_frame
+from ...data.sources.table_file import ReadLog
 from ...graphs.pdag import Pdag
 from ...inference.mechanisms import Dag, Family
 from ...inference.members import DagClass
@@ -84,7 +84,7 @@ def _count_experiment(
     vectors = Vectors({node: tuple(rows.columns) for node, rows in observed.vectors.items()})
     columns, settings = vectors.columns(observed.states), {}
     weights = weights_column(reading.get("weights"))
-    as_read = Reading(warnings, na_words=MissingCodes(reading.get("na_values")).words)
+    as_read = ReadLog(warnings, na_words=MissingCodes(reading.get("na_values")).words)
     frame = read_frame(data, columns=[*columns, *([weights] if weights else [])], reading=as_read)
     for name, state in settings_of(do):
         observed.require([name])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...data.counts import JointCounts
+from ...data.discrete.counts import JointCounts
 from ...inference.mechanisms import Family
 from ...ops._mmd import mmd
 from ..evidence import DataSet, Evidence

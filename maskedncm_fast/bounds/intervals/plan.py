@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.errors import InputError, check_real, check_whole
-from ...data.counts import JointCounts
-from ...data.grouped_counts import GroupedCounts
+from ...data.discrete.counts import JointCounts
+from ...data.discrete.grouped_counts import GroupedCounts
 from ...graphs.graph import Graph
 
 _MOST_RESAMPLES = 10**6

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._core.backend import ChosenBackend
 from ..._core.errors import QueryError
-from ...data.counts import strides_of
-from ...data.grouped_counts import GroupedBag, GroupedCounts
+from ...data.discrete.counts import strides_of
+from ...data.discrete.grouped_counts import GroupedBag, GroupedCounts
 from ...inference.coded_query import CodedQuery, CodedTerm
 from ...inference.elimination import Factor, marginal
 from ...inference.evaluation import estimate, needed_families

@@ -7,9 +7,9 @@ import numpy as np
 from ..._core.backend import ChosenBackend
 from ..._core.errors import DataError, WarningLog, listing
 from ..._core.progress import progress_bar
-from ...data.contingency import group_rows
-from ...data.counts import JointCounts
-from ...data.sample import Sample
+from ...data.discrete.contingency import group_rows
+from ...data.discrete.counts import JointCounts
+from ...data.discrete.sample import Sample
 from ...graphs.graph import Graph
 from ...graphs.knowledge import Knowledge, Rules
 from ...graphs.pdag import Pdag

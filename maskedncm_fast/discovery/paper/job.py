@@ -9,7 +9,7 @@ import torch
 
 from ..._core.errors import InputError, WarningLog, listing
 from ..._core.torch_modes import plain_torch
-from ...data.numeric import NumericTable
+from ...data.numeric.table import NumericTable
 from ...graphs.graph import Edge, Graph
 from ...models.dual_latent.network import DualLatentVAE
 from ..request import Request

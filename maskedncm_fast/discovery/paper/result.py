@@ -10,7 +10,7 @@ import torch
 
 from ..._core.errors import check_seed, check_whole
 from ..._core.torch_modes import plain_torch
-from ...data.numeric import NumericColumn
+from ...data.numeric.table import NumericColumn
 from ...models.dual_latent.network import DualLatentVAE
 from ..result import Structure
 

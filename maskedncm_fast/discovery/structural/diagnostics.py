@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core.errors import listing
-from ...data.numeric import NumericColumn
+from ...data.numeric.table import NumericColumn
 from ...graphs.graph import Graph
 from ..request import Request
 from .problem import Problem

@@ -10,7 +10,7 @@ import pandas as pd
 from ..._core.errors import DataError, InputError, check_whole, listing
 from ..._core.progress import ProgressBar, progress_bar
 from ..._core.tasks import check_executor, run_tasks
-from ...data.numeric_warnings import warn_of_copied_rows, warn_of_extremes
+from ...data.numeric.checks import warn_of_copied_rows, warn_of_extremes
 from ...graphs.graph import Graph
 from ...graphs.knowledge import Knowledge
 from ..request import Request

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError
-from .arrow_tables import check_cells
+from ..._core.errors import DataError
+from .arrow import check_cells
 from .cells import join
-from .file_tables import file_chunks
+from .files import file_chunks
 from .matching import absent_column, match_columns
-from .memory_tables import frame_of, memory_frame
-from .table_file import Reading, TableFile
+from .memory import frame_of, memory_frame
+from .table_file import ReadLog, TableFile
 
 
 def as_table_file(data: Any) -> TableFile | None:
@@ -29,14 +29,14 @@ def read_frame(
     *,
     columns: Collection[str] | None = None,
     names: Any = None,
-    reading: Reading | None = None,
+    reading: ReadLog | None = None,
 ) -> pd.DataFrame:
     """`data` as a DataFrame whose column names are distinct text, without copying its values.
 
     With `columns`, the others are left out. Any that the table lacks are for the caller to report.
     `names` is for a table that has none.
     """
-    reading = reading or Reading()
+    reading = reading or ReadLog()
     if file := as_table_file(data):
         pieces, cells = defaultdict(list), 0
         for chunk in file_chunks(file, columns, names, reading, whole=True):
@@ -62,7 +62,7 @@ def read_table(
         names: The names of the columns, for an array or a file without a header.
     """
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    reading = Reading()
+    reading = ReadLog()
     frame = read_frame(data, columns=wanted, names=names, reading=reading)
     for name in wanted or ():
         if name not in frame:
@@ -72,7 +72,7 @@ def read_table(
     return frame
 
 
-def check_not_empty(columns: Collection[str] | None, reading: Reading) -> None:
+def check_not_empty(columns: Collection[str] | None, reading: ReadLog) -> None:
     """For a read that gave no rows: raises, unless that is for lack of any of the `columns`."""
-    if not reading.header or match_columns(reading.header, columns, Reading()):
+    if not reading.header or match_columns(reading.header, columns, ReadLog()):
         raise DataError("The table is empty. Give one with a header and at least one row.")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._core import limits
-from .._core.errors import DataError
+from ..._core import limits
+from ..._core.errors import DataError
 from .cells import labelled_column
 from .matching import match_columns
-from .table_file import Reading
+from .table_file import ReadLog
 
 _CHUNK_CELLS = 2**22
 
@@ -37,7 +37,7 @@ def row_group_count(path: Path) -> int:
 def parquet_chunks(
     path: Path,
     wanted: Collection[str] | None,
-    reading: Reading,
+    reading: ReadLog,
     whole: bool,
     row_groups: range | None = None,
 ) -> Iterator[dict[str, Any]]:
@@ -59,7 +59,7 @@ def parquet_chunks(
 
 
 def feather_chunks(
-    path: Path, wanted: Collection[str] | None, reading: Reading
+    path: Path, wanted: Collection[str] | None, reading: ReadLog
 ) -> Iterator[dict[str, Any]]:
     try:
         with pa.OSFile(str(path)) as stream:
@@ -70,7 +70,7 @@ def feather_chunks(
         raise DataError(f"This Arrow file is damaged or cut short: {error}") from None
 
 
-def arrow_chunk(table: Any, wanted: Collection[str] | None, reading: Reading) -> dict[str, Any]:
+def arrow_chunk(table: Any, wanted: Collection[str] | None, reading: ReadLog) -> dict[str, Any]:
     positions = match_columns(_without_row_names(table.schema.names), wanted, reading)
     return {name: arrow_values(table.column(position)) for name, position in positions.items()}
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from .._core.errors import DataError, InputError, suggestion
-from .cells import Spelling, read_cells, state_key
+from .sources.cells import Spelling, read_cells, state_key
 
 
 class MissingCodes:

@@ -6,10 +6,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from .. import _native
-from .._core.backend import ChosenBackend
-from .._core.ragged import ragged
-from ..reference.count_cells import count_cells as reference_count_cells
+from ... import _native
+from ..._core.backend import ChosenBackend
+from ..._core.ragged import ragged
+from ...reference.count_cells import count_cells as reference_count_cells
 
 _SPAN_PER_ROW = 8  # up to which keys are numbered through a table, which beats sorting them
 

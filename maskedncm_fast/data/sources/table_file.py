@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 
-from .. import _native
-from .._core.errors import InputError, WarningLog, check_choice, check_whole
-from .._core.files import PathLike, check_encoding
+from ... import _native
+from ..._core.errors import InputError, WarningLog, check_choice, check_whole
+from ..._core.files import PathLike, check_encoding
 from .cells import no_words
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -52,7 +52,7 @@ class TableFile:
 
 
 @dataclass
-class Reading:
+class ReadLog:
     """One reading of a table, and what came to light in it."""
 
     warnings: WarningLog = field(default_factory=WarningLog)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import _native
-from .._core.backend import ChosenBackend
-from .._core.errors import DataError, listing
+from ... import _native
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError, listing
 
 MOST_STATES = 2**16
 MISSING_STATE = "missing"

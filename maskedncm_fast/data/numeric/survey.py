@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .._core.errors import DataError, WarningLog, listing
-from .cells import state_key
+from ..._core.errors import DataError, WarningLog, listing
+from ..sources.cells import state_key
 
 ColumnKind = Literal["continuous", "binary", "categorical"]
 

@@ -11,14 +11,14 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from .._core.errors import DataError, WarningLog, listing
-from .._core.files import existing_path, open_unpacked
-from .arrow_tables import feather_chunks, parquet_chunks, row_group_count
+from ..._core.errors import DataError, WarningLog, listing
+from ..._core.files import existing_path, open_unpacked
+from .arrow import feather_chunks, parquet_chunks, row_group_count
 from .cells import Spelling, read_cells
 from .csv_files import csv_chunks
-from .excel_files import excel_chunks
+from .excel import excel_chunks
 from .matching import match_columns
-from .table_file import Reading, TableFile
+from .table_file import ReadLog, TableFile
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".parq", ".pq", ".arrow", ".feather"}
 # Backups, unfinished writes and checksums, as in part.csv.bak.
@@ -117,7 +117,7 @@ def file_chunks(
     file: TableFile,
     wanted: Collection[str] | None,
     names: Any,
-    reading: Reading,
+    reading: ReadLog,
     *,
     whole: bool = False,
     part: Part | None = None,
@@ -146,7 +146,7 @@ def file_chunks(
         except DataError as error:
             error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
             raise
-        if path != root and reading.header and not match_columns(reading.header, asked, Reading()):
+        if path != root and reading.header and not match_columns(reading.header, asked, ReadLog()):
             strangers.append(str(path.relative_to(root)))
     # When no file has the columns, the caller's error says so.
     for name in strangers if first or part else ():
@@ -160,7 +160,7 @@ def _chunks(
     file: TableFile,
     wanted: Collection[str] | None,
     names: Any,
-    reading: Reading,
+    reading: ReadLog,
     whole: bool,
     row_groups: range | None,
 ) -> Iterator[dict[str, Any]]:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from .._core import limits
-from .._core.errors import DataError, listing, suggestion
-from .table_file import Reading
+from ..._core import limits
+from ..._core.errors import DataError, listing, suggestion
+from .table_file import ReadLog
 
 _NUMBERED = re.compile(r"[XxV]?\d+")
 
@@ -21,7 +21,7 @@ def name_key(name: str) -> str:
 
 
 def match_columns(
-    header: list[str], wanted: Collection[str] | None, reading: Reading
+    header: list[str], wanted: Collection[str] | None, reading: ReadLog
 ) -> dict[str, int]:
     """The position in `header` of each wanted name that it has. By default, of all its names."""
     if len(header) > limits.COLUMNS:
@@ -68,7 +68,7 @@ def given_names(names: Any, count: int, lack: str) -> list[str]:
     return listed
 
 
-def absent_column(name: str, wanted: Collection[str], reading: Reading) -> DataError:
+def absent_column(name: str, wanted: Collection[str], reading: ReadLog) -> DataError:
     spare = [column for column in reading.header if column not in wanted]
     hint = suggestion(name, spare) if spare else "Add it, or remove the node."
     if spare and all(_NUMBERED.fullmatch(other) for other in wanted):

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._core.backend import ChosenBackend
-from .._core.errors import DataError, InputError, WarningLog
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError, InputError, WarningLog
+from ..rows import weights_column
+from ..sources.cells import label_text, state_key
+from ..sources.files import Part, file_chunks, table_files
+from ..sources.frames import as_table_file, check_not_empty, read_frame
+from ..sources.memory import frame_of
+from ..sources.table_file import ReadLog
 from .binning import Bins
-from .cells import label_text, state_key
 from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_many, sort_states
-from .file_tables import Part, file_chunks, table_files
-from .frames import as_table_file, check_not_empty, read_frame
-from .memory_tables import frame_of
-from .preparation import weights_column
 from .table import Table, TableEncoder, TableOptions
-from .table_file import Reading
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -32,7 +32,7 @@ def iter_frames(
     columns: Collection[str] | None = None,
     *,
     names: Any = None,
-    reading: Reading | None = None,
+    reading: ReadLog | None = None,
     part: Part | None = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of a file, a folder or a table in memory, a few million cells at a time.
@@ -40,7 +40,7 @@ def iter_frames(
     `part` narrows a file or a folder to one of its parts. A column's type can differ between the
     chunks of a text file. When the table has none of the `columns`, there is one empty frame.
     """
-    reading = reading or Reading()
+    reading = reading or ReadLog()
     file = as_table_file(data)
     if file is None:
         frame = read_frame(data, columns=columns, names=names, reading=reading)

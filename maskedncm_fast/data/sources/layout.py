@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from .._core.delimited import TOTAL, undefuse
-from .._core.errors import DataError, listing
+from ..._core.delimited import TOTAL, undefuse
+from ..._core.errors import DataError, listing
 from .cells import Spelling, decimal_marks, holds_words, is_missing
 from .matching import given_names, name_key
-from .table_file import Reading, TableFile
+from .table_file import ReadLog, TableFile
 
 Rows = list[list[str]]
 
@@ -51,7 +51,7 @@ def _is_header_again(row: list[str], layout: Layout) -> bool:
     return list(filter(None, row)) == named and holds_words(named)
 
 
-def is_total(row: list[str], layout: Layout, reading: Reading) -> bool:
+def is_total(row: list[str], layout: Layout, reading: ReadLog) -> bool:
     """Whether a table's last row is a spreadsheet's row of totals, which earns a warning."""
     for position, cell in enumerate(row[: len(layout.names)]):
         if TOTAL.fullmatch(cell) and cell not in layout.column(position)[:-1]:
@@ -70,7 +70,7 @@ def find_layout(
     file: TableFile,
     wanted: Collection[str] | None,
     names: Any,
-    reading: Reading,
+    reading: ReadLog,
     doubts_points: bool = False,
 ) -> Layout:
     filled = [place for place, row in enumerate(rows) if not is_filler(row)]

@@ -4,9 +4,9 @@ import codecs
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._core import limits
-from .._core.errors import DataError
-from .._core.files import guess_encoding, open_unpacked
+from ..._core import limits
+from ..._core.errors import DataError
+from ..._core.files import guess_encoding, open_unpacked
 
 # The first block is small, since the layout is worked out from it in Python.
 FIRST_BLOCK_BYTES = 2**18

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._core.delimited import is_number
-from .._core.errors import DataError
+from ..._core.delimited import is_number
+from ..._core.errors import DataError
 
 MISSING_WORDS = frozenset(
     ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "<NA>", "#N/A", "#NA", "#DIV/0!", "#VALUE!")

@@ -6,19 +6,19 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._core.delimited import find_separator
-from .._core.errors import DataError
+from ..._core.delimited import find_separator
+from ..._core.errors import DataError
 from .csv_blocks import BlockReader, Chunk, count_lines, numbered_rows
 from .layout import Layout, Rows, find_layout, is_total
 from .matching import match_columns
-from .table_file import Reading, TableFile
+from .table_file import ReadLog, TableFile
 from .text_blocks import text_blocks
 
 _SAMPLE_CELLS = 20_000
 
 
 def csv_chunks(
-    path: Path, file: TableFile, wanted: Collection[str] | None, names: Any, reading: Reading
+    path: Path, file: TableFile, wanted: Collection[str] | None, names: Any, reading: ReadLog
 ) -> Iterator[Chunk]:
     blocks = text_blocks(path, file.encoding)
     start = next(blocks, b"")
@@ -54,7 +54,7 @@ def csv_chunks(
         block, line = following or b"", line + lines
 
 
-def _without_total(block: bytes, separator: str, layout: Layout, reading: Reading) -> bytes:
+def _without_total(block: bytes, separator: str, layout: Layout, reading: ReadLog) -> bytes:
     end = max(len(block) - 4096, 0) + len(block[-4096:].rstrip(separator.encode() + b" \n"))
     start = block.rfind(b"\n", 0, end) + 1
     line = block[start:end].decode()

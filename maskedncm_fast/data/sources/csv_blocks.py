@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from .. import _native
-from .._core.delimited import SPACES, split_spaced
-from .._core.errors import DataError, listing
+from ... import _native
+from ..._core.delimited import SPACES, split_spaced
+from ..._core.errors import DataError, listing
 from .cells import Values, decimal_marks, read_cells
 from .layout import Layout, Rows, is_data
 

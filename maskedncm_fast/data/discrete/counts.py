@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .._core.backend import ChosenBackend
-from .._core.errors import DataError
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError
 from .contingency import count_cells, group_rows
 from .encoding import code_type
 from .table import Table

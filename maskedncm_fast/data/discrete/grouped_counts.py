@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.backend import ChosenBackend
-from ..reference.random import random_bits
+from ..._core.backend import ChosenBackend
+from ...reference.random import random_bits
 from .contingency import count_cells, group_rows
 from .counts import Counts, JointCounts, unravel
 from .sample import Sample

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 from warnings import catch_warnings, filterwarnings
 
-from .._core import limits
-from .._core.errors import DataError, InputError, listing, suggestion
+from ..._core import limits
+from ..._core.errors import DataError, InputError, listing, suggestion
 from .csv_blocks import Chunk, chunk_of_rows
 from .layout import Rows, find_layout, is_data, is_total
 from .matching import match_columns, name_key
-from .table_file import Reading, TableFile
+from .table_file import ReadLog, TableFile
 
 _SAMPLE_ROWS = 1000
 
 
 def excel_chunks(
-    path: Path, file: TableFile, wanted: Collection[str] | None, names: Any, reading: Reading
+    path: Path, file: TableFile, wanted: Collection[str] | None, names: Any, reading: ReadLog
 ) -> Iterator[Chunk]:
     rows = _sheet_rows(path, file.sheet, wanted)
     width = max(map(len, rows), default=0)

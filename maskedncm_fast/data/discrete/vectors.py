@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError, InputError, QuietWarningLog, suggestion
+from ..._core.errors import DataError, InputError, QuietWarningLog, suggestion
+from ..sources.files import file_chunks
+from ..sources.frames import as_table_file
+from ..sources.memory import memory_frame
+from ..sources.table_file import ReadLog
 from .contingency import group_rows
 from .counts import Counts, JointCounts
 from .encoding import code_type, refuse_too_many
-from .file_tables import file_chunks
-from .frames import as_table_file
-from .memory_tables import memory_frame
-from .table_file import Reading
 
 _INDEXED = re.compile(r"(.+)\[(\d+)\]", re.DOTALL)
 
@@ -122,7 +122,7 @@ def count_nodes(
 
 
 def _header(data: Any) -> list[str]:
-    reading = Reading(QuietWarningLog())
+    reading = ReadLog(QuietWarningLog())
     with suppress(InputError):
         if file := as_table_file(data):
             next(file_chunks(file, None, None, reading), None)

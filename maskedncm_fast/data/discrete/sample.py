@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.backend import ChosenBackend
-from .._core.errors import DataError, WarningLog
-from .frames import as_table_file, read_frame
-from .matching import absent_column
-from .preparation import given_per_row, weights_column
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError, WarningLog
+from ..rows import given_per_row, weights_column
+from ..sources.frames import as_table_file, read_frame
+from ..sources.matching import absent_column
 from .table import Table, TableEncoder, TableOptions
 
 

@@ -12,12 +12,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError, InputError, WarningLog, check_choice, listing, suggestion
-from .frames import as_table_file, read_frame
-from .numeric_survey import ColumnKind, ColumnSurvey, NumericColumn, find_copies
-from .preparation import MissingCodes, frequencies, weights_column
-from .streaming import can_stream, iter_frames, table_files
-from .table_file import Reading
+from ..._core.errors import DataError, InputError, WarningLog, check_choice, listing, suggestion
+from ..discrete.streaming import can_stream, iter_frames, table_files
+from ..rows import MissingCodes, frequencies, weights_column
+from ..sources.frames import as_table_file, read_frame
+from ..sources.table_file import ReadLog
+from .survey import ColumnKind, ColumnSurvey, NumericColumn, find_copies
 
 __all__ = ["ColumnKind", "Missing", "NumericColumn", "NumericTable", "encode_rows", "read_numeric"]
 
@@ -93,7 +93,7 @@ def read_numeric(
     wanted = needed if counted is None else [*needed, counted]
     chosen = None if columns is None else [*_names("columns", columns), *wanted]
     codes = MissingCodes(na_values, counted)
-    reading = Reading(warnings, na_words=codes.words)
+    reading = ReadLog(warnings, na_words=codes.words)
     source: FrameSource
     if can_stream(weights, None) and _is_large_file(data):
         source = partial(_streamed, data, chosen, names, reading, codes)
@@ -149,7 +149,7 @@ def _is_large_file(data: Any) -> bool:
 
 
 def _streamed(
-    data: Any, columns: list[str] | None, names: Any, reading: Reading, codes: MissingCodes
+    data: Any, columns: list[str] | None, names: Any, reading: ReadLog, codes: MissingCodes
 ) -> Iterator[pd.DataFrame]:
     for frame in iter_frames(data, columns, names=names, reading=reading):
         yield from _slices(frame, codes) if len(frame) else [frame]

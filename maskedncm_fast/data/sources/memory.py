@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .._core.errors import DataError
-from .arrow_tables import arrow_chunk
+from ..._core.errors import DataError
+from .arrow import arrow_chunk
 from .matching import given_names, match_columns
-from .table_file import Reading
+from .table_file import ReadLog
 
 
 def memory_frame(
-    data: Any, wanted: Collection[str] | None, names: Any, reading: Reading
+    data: Any, wanted: Collection[str] | None, names: Any, reading: ReadLog
 ) -> pd.DataFrame:
     """The wanted columns, which share the memory of `data` where its library allows."""
     library = type(data).__module__.partition(".")[0]
@@ -23,7 +23,7 @@ def memory_frame(
         header = list(lazy.collect_schema() if hasattr(lazy, "collect_schema") else lazy.columns)
         chosen = [header[place] for place in match_columns(header, wanted, reading).values()]
         table = lazy.select(chosen).collect().to_arrow()
-        return frame_of(arrow_chunk(table, wanted, Reading(reading.warnings, reading.notes)))
+        return frame_of(arrow_chunk(table, wanted, ReadLog(reading.warnings, reading.notes)))
     frame = _as_pandas(data, library)
     if frame is None:
         return frame_of(arrow_chunk(_as_arrow(data), wanted, reading))

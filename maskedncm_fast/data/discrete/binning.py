@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.errors import DataError, InputError, check_whole, suggestion
+from ..._core.errors import DataError, InputError, check_whole, suggestion
 from .encoding import MOST_STATES, looks_continuous
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .._core.errors import WarningLog
-from .numeric import NumericTable
+from ..._core.errors import WarningLog
+from .table import NumericTable
 
 _FEWEST_VALUES = 30  # in a column whose values could each belong to one row
 

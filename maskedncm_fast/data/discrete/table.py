@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import numpy as np
 import pandas as pd
 
-from .._core.backend import ChosenBackend
-from .._core.delimited import is_number, likely_slips
-from .._core.errors import DataError, WarningLog, check_choice, listing
+from ..._core.backend import ChosenBackend
+from ..._core.delimited import is_number, likely_slips
+from ..._core.errors import DataError, WarningLog, check_choice, listing
+from ..rows import MissingCodes, frequencies, tally, weights_column
+from ..sources.frames import as_table_file, check_not_empty, read_frame
+from ..sources.matching import absent_column
+from ..sources.table_file import ReadLog
 from .binning import Bins
 from .encoding import (
     MISSING_STATE,
@@ -22,10 +26,6 @@ from .encoding import (
     missing_values,
     plain_states,
 )
-from .frames import as_table_file, check_not_empty, read_frame
-from .matching import absent_column
-from .preparation import MissingCodes, frequencies, tally, weights_column
-from .table_file import Reading
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -104,7 +104,7 @@ class TableEncoder:
         self.required, self.optional, self.backend = required, optional, backend
         self.names, self.weights, self.missing = names, weights, missing
         self.codes, self.bins = MissingCodes(na_values), Bins(bins)
-        self.reading = Reading(
+        self.reading = ReadLog(
             WarningLog() if warnings is None else warnings,
             use_kernels=backend == "native",
             na_words=self.codes.words,

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.backend import ChosenBackend
-from .._core.errors import DataError, QuietWarningLog, WarningLog
-from .._core.progress import progress_bar
-from .._core.tasks import run_tasks
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError, QuietWarningLog, WarningLog
+from ..._core.progress import progress_bar
+from ..._core.tasks import run_tasks
+from ..sources.files import Part, table_files, table_parts, warn_of_repeated_rows
+from ..sources.frames import as_table_file
 from .counts import Counts, JointCounts, count_table, maximal_groups
 from .encoding import code_type
-from .file_tables import Part, table_files, table_parts, warn_of_repeated_rows
-from .frames import as_table_file
 from .streaming import TableStream, can_stream
 from .table import Table, load_table
 

@@ -1,0 +1,1 @@
+"""Columns of measurements, as `discover` and `effect` take them."""
