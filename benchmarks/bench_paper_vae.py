@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper.training import NativeTrainer, TorchTrainer
+from maskedncm_fast.models.dual_latent.training import NativeVaeTrainer, TorchVaeTrainer
 
 
 @pytest.mark.parametrize(("preset", "variables"), [("fc", 5), ("er_12_50_10", 12)])
@@ -15,8 +15,8 @@ def bench_paper_epoch(compare, preset, variables):
     data = torch.randn(4000, variables, generator=torch.Generator().manual_seed(0))
     model = partial(mf.models.DualLatentVAE, variables, config.latent_size or 24)
     trainers = (
-        NativeTrainer(model(), data, config, 0),
-        TorchTrainer(model(), data, config, 0, "reference"),
+        NativeVaeTrainer(model(), data, config, 0),
+        TorchVaeTrainer(model(), data, config, 0, "reference"),
     )
     ours, theirs = (partial(t.epoch, config.transition_epoch, lambda steps: None) for t in trainers)
     assert ours()["loss"] == pytest.approx(theirs()["loss"], rel=1e-3)

@@ -27,7 +27,6 @@ from .bounds.screening import Screening as Screening
 from .data.sources.frames import read_table as read_table
 from .data.sources.table_file import TableFile as TableFile
 from .discovery.cpdag.config import CpdagConfig as CpdagConfig
-from .discovery.paper.config import PaperConfig as PaperConfig
 from .discovery.paper.result import PaperStructure as PaperStructure
 from .discovery.paper.thresholds import adaptive_threshold as adaptive_threshold
 from .discovery.paper.thresholds import best_threshold as best_threshold
@@ -47,6 +46,7 @@ from .graphs.knowledge import read_knowledge as read_knowledge
 from .graphs.repair import repair_graph as repair_graph
 from .inference.causal_model import CausalModel as CausalModel
 from .inference.query import Query as Query
+from .models.dual_latent.config import PaperConfig as PaperConfig
 from .reports.plots import plot as plot
 from .simulation.result import Simulation as Simulation
 

@@ -147,7 +147,7 @@ _STORED = [
     ),
     _stored(
         "paper_config",
-        "discovery.paper.config.PaperConfig",
+        "models.dual_latent.config.PaperConfig",
         "epochs batch_size latent_size dropout learning_rate decay decay_steps decay_rate "
         "minimum_learning_rate kl_weight kl_end_epoch annealing transition_epoch "
         "linear_start_epoch cycle bow directed_entropy bidirected_entropy asymmetry symmetry "

@@ -15,6 +15,7 @@ from ..discovery.result import Callback, Structure
 from ..discovery.structural.config import StructuralConfig
 from ..discovery.structural.job import discover_structural
 from ..graphs.knowledge import Knowledge, as_knowledge
+from ..kernels.choice import choose_run
 
 
 def discover(
@@ -73,9 +74,9 @@ def discover(
     device, seed = choose_device(device), check_seed(seed)
     if method == "paper":
         from ..discovery.paper.job import discover_paper
-        from ..discovery.paper.training import vae_backend
 
-        chosen, job = vae_backend(backend, device), discover_paper
+        chosen = choose_run(backend, device, seed, progress, ["acyclicity"]).backend
+        job = discover_paper
     else:
         chosen = resolve_backend(backend)
         job = partial(
@@ -120,6 +121,6 @@ def config_class(method: str) -> Any:
     if method == "structural":
         return StructuralConfig
     # It needs torch, whose import takes longer than a whole structural run.
-    from ..discovery.paper.config import PaperConfig
+    from ..models.dual_latent.config import PaperConfig
 
     return PaperConfig

@@ -5,23 +5,24 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from .._core.backend import Backend, choose_device
-from .._core.errors import InputError, WarningLog, check_choice, check_real, check_seed, listing
+from .._core.backend import Backend
+from .._core.errors import InputError, WarningLog, check_choice, check_real, listing
 from ..data.numeric.checks import warn_of_copied_rows, warn_of_extremes
 from ..data.numeric.table import Missing, read_numeric
 from ..data.rows import weights_column
 from ..data.sources.cells import state_key
 from ..data.sources.frames import read_frame
 from ..data.sources.table_file import ReadLog
-from ..discovery.paper.config import PaperConfig
 from ..effects.adjustment import adjustment_set
 from ..effects.config import EffectConfig
-from ..effects.estimate import backend_for, estimate_effect
+from ..effects.estimate import estimate_effect
 from ..effects.post_treatment import check_post_treatment
 from ..effects.result import Effect
 from ..effects.study import Study
 from ..graphs.draft import Names
 from ..graphs.job_input import check_graph_is_named, graph_for, settled_names
+from ..kernels.choice import choose_run
+from ..models.dual_latent.config import PaperConfig
 
 
 def effect(
@@ -73,8 +74,7 @@ def effect(
     )
     if check_real("confidence", confidence, 0, 1) in (0, 1):
         raise InputError(f"`confidence` must lie between 0 and 1, like 0.95, not {confidence!r}.")
-    device, seed = choose_device(device), check_seed(seed)
-    chosen = backend_for(settings, backend, device)
+    run = choose_run(backend, device, seed, progress, ["acyclicity"] if method == "paper" else None)
 
     treatment, outcome, warnings = str(treatment), str(outcome), WarningLog()
     covariates = _checked_roles(treatment, outcome, covariates)
@@ -112,9 +112,7 @@ def effect(
     warn_of_copied_rows(table, warnings, "makes the interval too narrow")
     if graph is None:
         check_post_treatment(study, warnings)
-    found = estimate_effect(
-        study, settings, float(confidence), chosen, device, seed, progress, warnings
-    )
+    found = estimate_effect(study, settings, float(confidence), run, warnings)
     codes = {name: _numeric_codes(na_values, name) for name in found.adjusted_for}
     return replace(
         found,

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from .. import _native
-from .._core.backend import Backend, ChosenBackend, choose_backend
 from .._core.errors import WarningLog
-from ..discovery.paper.config import PaperConfig
-from ..discovery.paper.training import vae_backend
+from .._core.run import Run
+from ..models.dual_latent.config import PaperConfig
 from .basis import Engine
 from .config import EffectConfig
 from .doubly_robust import estimate_doubly_robust
@@ -17,24 +15,14 @@ from .result import Effect
 from .study import Study
 
 
-def backend_for(config: EffectConfig | PaperConfig, backend: Backend, device: str) -> ChosenBackend:
-    if device == "cpu":
-        return _native.resolve_backend(backend)
-    if isinstance(config, PaperConfig):
-        return vae_backend(backend, device)
-    return choose_backend(backend, "`effect` has no CUDA kernel, so torch does its work there")
-
-
 def estimate_effect(
     study: Study,
     config: EffectConfig | PaperConfig,
     confidence: float,
-    backend: ChosenBackend,
-    device: str,
-    seed: int,
-    progress: bool | None,
+    run: Run,
     warnings: WarningLog,
 ) -> Effect:
+    backend, device, seed, progress = run.backend, run.device, run.seed, run.progress
     engine = Engine(backend if device == "cpu" else "reference", device)
     settings = config if isinstance(config, EffectConfig) else EffectConfig()
     random = np.random.default_rng(seed)
@@ -45,7 +33,7 @@ def estimate_effect(
     surfaces: OutcomeSurfaces | DecodedSurfaces = robust.surfaces
     predictions, ate, (low, high) = robust.predictions, robust.ate, robust.interval(confidence)
     if by_paper := isinstance(config, PaperConfig):
-        surfaces = fit_decoded_surfaces(study, config, backend, device, seed, progress, warnings)
+        surfaces = fit_decoded_surfaces(study, config, run, warnings)
         predictions = np.concatenate([surfaces.predict(rows.x, engine) for rows in study.chunks()])
         ate = float(np.diff(predictions).mean())
 

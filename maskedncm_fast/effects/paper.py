@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .._core.backend import ChosenBackend
 from .._core.errors import WarningLog
+from .._core.run import Run
 from .._core.torch_modes import plain_torch
-from ..discovery.paper.config import PaperConfig
-from ..discovery.paper.job import build_vae
-from ..discovery.paper.result import BLOCK_ROWS
-from ..discovery.paper.training import train_vae
-from ..models.dual_latent.network import DualLatentVAE
+from ..models.dual_latent.config import PaperConfig
+from ..models.dual_latent.network import BLOCK_ROWS, DualLatentVAE
+from ..models.dual_latent.training import build_vae, train_vae
 from .basis import Engine
 from .study import Study
 
@@ -51,10 +49,7 @@ class DecodedSurfaces:
 def fit_decoded_surfaces(
     study: Study,
     config: PaperConfig,
-    backend: ChosenBackend,
-    device: str,
-    seed: int,
-    progress: bool | None,
+    run: Run,
     warnings: WarningLog,
 ) -> DecodedSurfaces:
     warnings.add(_BIASED)
@@ -66,6 +61,6 @@ def fit_decoded_surfaces(
     ]
     data = torch.from_numpy(np.ascontiguousarray(np.concatenate(chunks)))
     width = data.shape[1]
-    vae = build_vae(width, config, seed, device, warnings, withheld=[width - 1])
-    history = train_vae(vae, data, config, backend=backend, seed=seed, progress=progress)
+    vae = build_vae(width, config, run, warnings, withheld=[width - 1])
+    history = train_vae(vae, data, config, run)
     return DecodedSurfaces(vae, codes, history)

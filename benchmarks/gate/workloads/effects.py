@@ -5,14 +5,14 @@ import pandas as pd
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper.training import NativeTrainer
+from maskedncm_fast.models.dual_latent.training import NativeVaeTrainer
 
 
 def _paper_epoch():
     data = torch.randn(4000, 5, generator=torch.Generator().manual_seed(0))
 
     def run():
-        trainer = NativeTrainer(mf.models.DualLatentVAE(5), data, mf.PaperConfig(), 0)
+        trainer = NativeVaeTrainer(mf.models.DualLatentVAE(5), data, mf.PaperConfig(), 0)
         return trainer.epoch(100, lambda steps: None)
 
     return run

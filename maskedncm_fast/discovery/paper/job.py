@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..._core.errors import InputError, WarningLog, listing
+from ..._core.errors import InputError, listing
+from ..._core.run import Run
 from ..._core.torch_modes import plain_torch
 from ...data.numeric.table import NumericTable
 from ...graphs.graph import Edge, Graph
-from ...models.dual_latent.network import DualLatentVAE
+from ...models.dual_latent.config import PaperConfig
+from ...models.dual_latent.network import BLOCK_ROWS, DualLatentVAE
+from ...models.dual_latent.training import build_vae, train_vae
 from ..request import Request
 from ..result import Epoch, edge_table, labelled_weights
-from .config import PaperConfig
-from .result import BLOCK_ROWS, PaperStructure, in_own_units
+from .result import PaperStructure, in_own_units
 from .thresholds import adaptive_threshold
-from .training import train_vae
 
 _LEAST_ROWS = 20
 _AT_CHANCE = (
@@ -42,22 +43,15 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
             f"The VAE models numbers, so the labels of {listing(unordered)} were numbered in "
             "sorted order. The default method takes them as categories."
         )
-    model = build_vae(variables, config, request.seed, request.device, warnings)
+    run = Run(request.backend, request.device, request.seed, request.progress)
+    model = build_vae(variables, config, run, warnings)
 
     def report(number: int, losses: dict[str, float]) -> None:
         if callback is not None:
             callback(Epoch(number, losses, *_labelled(model, table)))
 
     data = _standardised(table)
-    history = train_vae(
-        model,
-        data,
-        config,
-        backend=request.backend,
-        seed=request.seed,
-        progress=request.progress,
-        after_epoch=None if callback is None else report,
-    )
+    history = train_vae(model, data, config, run, None if callback is None else report)
     for block in data.split(BLOCK_ROWS):
         with plain_torch(request.device), torch.no_grad():
             decoded = model(block.to(request.device)).reconstruction
@@ -90,27 +84,6 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
         directed_threshold=cuts[0],
         bidirected_threshold=cuts[1],
     )
-
-
-def build_vae(
-    variables: int,
-    config: PaperConfig,
-    seed: int,
-    device: str,
-    warnings: WarningLog,
-    withheld: Sequence[int] = (),
-) -> DualLatentVAE:
-    if config.causal_weight_at(config.epochs) == 0:
-        warnings.add(
-            f"Training ends at epoch {config.epochs}, so the causal loss never applies. Lower "
-            f"`transition_epoch` from {config.transition_epoch}, or raise `epochs`."
-        )
-    latent_size = config.latent_size or max(24, variables)
-    with plain_torch(device):
-        model = DualLatentVAE(
-            variables, latent_size, dropout=config.dropout, withheld=withheld, seed=seed
-        )
-        return model.to(device, torch.float32)
 
 
 def _standardised(table: NumericTable) -> torch.Tensor:

@@ -11,11 +11,9 @@ import torch
 from ..._core.errors import check_seed, check_whole
 from ..._core.torch_modes import plain_torch
 from ...data.numeric.table import NumericColumn
-from ...models.dual_latent.network import DualLatentVAE
+from ...models.dual_latent.network import BLOCK_ROWS, DualLatentVAE
 from ..result import Structure
 
-# Rows that go through the network at once, outside training.
-BLOCK_ROWS = 8192
 # Beyond this many cells, decoded tables stay in the network's own float32.
 _MOST_FLOAT64_CELLS = 2**23
 

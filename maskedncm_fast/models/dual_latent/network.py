@@ -13,6 +13,8 @@ from ..._core.errors import InputError, check_real, check_seed, check_whole
 
 # The widths of the encoder's two hidden layers, then the decoder's.
 HIDDEN_WIDTHS = (128, 64, 64, 128)
+# Rows that go through the network at once, outside training.
+BLOCK_ROWS = 8192
 _LEAK = 0.3
 
 

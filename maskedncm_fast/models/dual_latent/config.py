@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from ..._core.config import Config
 from ..._core.errors import InputError, check_choice, check_real, check_whole
-from ...models import schedules
-from ...models.dual_latent.loss import MIXED_GRAPH_TERMS, MixedGraphWeights
+from .. import schedules
+from .loss import MIXED_GRAPH_TERMS, MixedGraphWeights
 
 _ER_12_50_10 = {
     "epochs": 2000,

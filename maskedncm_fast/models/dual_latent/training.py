@@ -1,43 +1,32 @@
 """Trains a `DualLatentVAE`. Both backends see the same batches, noise and dropout masks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ... import _native
-from ..._core.backend import Backend, ChosenBackend
-from ..._core.errors import InputError
+from ..._core.backend import ChosenBackend
+from ..._core.errors import InputError, WarningLog
 from ..._core.progress import progress_bar
+from ..._core.run import Run
 from ..._core.torch_modes import plain_torch
-from ...models.dual_latent.loss import LOSS_TERMS, dual_latent_loss
-from ...models.dual_latent.network import HIDDEN_WIDTHS, DualLatentVAE
-from ...ops._dispatch import backend_on
+from ...kernels.dual_latent_steps import AdamSteps, dual_latent_steps
 from ...reference.random import random_uniforms
 from .config import PaperConfig
+from .loss import LOSS_TERMS, dual_latent_loss
+from .network import HIDDEN_WIDTHS, DualLatentVAE
 
 # The rows, and the cube of the latent size times the steps, between returns to Python.
 _ROWS_PER_CALL = 8192
 _EXPONENTIAL_WORK_PER_CALL = 2**28
 
 
-class Steps(NamedTuple):
-    """Adam steps to take, one for each rate, over the `rows` a batch at a time."""
-
-    rows: Tensor
-    noise: Tensor
-    rates: list[float]
-    kl_weight: float
-    causal_weight: float
-
-
 @dataclass(eq=False)
-class Trainer:
+class VaeTrainer:
     """Takes Adam steps on `model`, over float32 standardised `data` held on the CPU."""
 
     model: DualLatentVAE
@@ -64,7 +53,7 @@ class Trainer:
             rates = [config.learning_rate_at(self.steps + step) for step in range(steps)]
             shape = (len(rows), 2 * latent)
             noise = torch.randn(shape, generator=self._generator, dtype=torch.float32, device="cpu")
-            sums += self.take_steps(Steps(rows, noise, rates, kl_weight, causal_weight))
+            sums += self.take_steps(AdamSteps(rows, noise, rates, kl_weight, causal_weight))
             self.steps += steps
             advance(steps)
         return {
@@ -74,7 +63,7 @@ class Trainer:
             "learning_rate": rates[-1],
         }
 
-    def take_steps(self, steps: Steps) -> np.ndarray:
+    def take_steps(self, steps: AdamSteps) -> np.ndarray:
         """Returns each loss term, summed over the rows."""
         raise NotImplementedError
 
@@ -83,7 +72,7 @@ class Trainer:
 
 
 @dataclass(eq=False)
-class TorchTrainer(Trainer):
+class TorchVaeTrainer(VaeTrainer):
     """The reference, and the way to train on a GPU."""
 
     backend: ChosenBackend
@@ -93,7 +82,7 @@ class TorchTrainer(Trainer):
         self._optimiser = torch.optim.Adam(self.model.parameters(), fused=True)
 
     @torch.enable_grad()
-    def take_steps(self, steps: Steps) -> np.ndarray:
+    def take_steps(self, steps: AdamSteps) -> np.ndarray:
         rows, noise, rates, kl_weight, causal_weight = steps
         device, size = self.model.directed.device, min(self.config.batch_size, len(rows))
         weights = self.config.graph_weights()
@@ -127,7 +116,7 @@ class TorchTrainer(Trainer):
         return torch.from_numpy(uniforms >= np.float32(self.model.dropout)).view(rows, -1)
 
 
-class NativeTrainer(Trainer):
+class NativeVaeTrainer(VaeTrainer):
     """Whole steps in one kernel, on a flat copy of the parameters."""
 
     def __post_init__(self) -> None:
@@ -139,15 +128,21 @@ class NativeTrainer(Trainer):
         self._moments = self._flat.new_zeros(2, len(self._flat))
         self._graph_weights = np.array(astuple(self.config.graph_weights()), dtype=float)
 
-    def take_steps(self, steps: Steps) -> np.ndarray:
-        rows, noise, rates, kl_weight, causal_weight = steps
-        model, sums = self.model, np.zeros(len(LOSS_TERMS))
-        _native.call(
-            "dual_latent_steps",
-            *(self.data, model.visible, rows, noise),
-            *(model.latent_size, min(self.config.batch_size, len(rows)), model.dropout),
-            *(kl_weight, causal_weight, self._graph_weights, np.array(rates, dtype=float)),
-            *(self.seed, self.steps, self._flat, self._moments, sums),
+    def take_steps(self, steps: AdamSteps) -> np.ndarray:
+        sums = np.zeros(len(LOSS_TERMS))
+        dual_latent_steps(
+            self.data,
+            steps,
+            visible=self.model.visible,
+            latent_size=self.model.latent_size,
+            batch_size=self.config.batch_size,
+            dropout=self.model.dropout,
+            graph_weights=self._graph_weights,
+            seed=self.seed,
+            steps_done=self.steps,
+            parameters=self._flat,
+            moments=self._moments,
+            sums=sums,
         )
         return sums
 
@@ -157,30 +152,42 @@ class NativeTrainer(Trainer):
             part.copy_(piece.view(part.shape))
 
 
-def vae_backend(backend: Backend, device: str) -> ChosenBackend:
-    """On a GPU torch runs the network, and the one kernel of ours is the acyclicity penalty."""
-    return backend_on(backend, device, "acyclicity")
+def build_vae(
+    variables: int,
+    config: PaperConfig,
+    run: Run,
+    warnings: WarningLog,
+    withheld: Sequence[int] = (),
+) -> DualLatentVAE:
+    if config.causal_weight_at(config.epochs) == 0:
+        warnings.add(
+            f"Training ends at epoch {config.epochs}, so the causal loss never applies. Lower "
+            f"`transition_epoch` from {config.transition_epoch}, or raise `epochs`."
+        )
+    latent_size = config.latent_size or max(24, variables)
+    with plain_torch(run.device):
+        model = DualLatentVAE(
+            variables, latent_size, dropout=config.dropout, withheld=withheld, seed=run.seed
+        )
+        return model.to(run.device, torch.float32)
 
 
 def train_vae(
     model: DualLatentVAE,
     data: Tensor,
     config: PaperConfig,
-    *,
-    backend: ChosenBackend,
-    seed: int,
-    progress: bool | None,
+    run: Run,
     after_epoch: Callable[[int, dict[str, float]], object] | None = None,
 ) -> pd.DataFrame:
     """Train `model` on its own device and leave it in evaluation mode. Returns the history."""
-    trainer: Trainer
-    if backend == "native" and model.directed.is_cpu:
-        trainer = NativeTrainer(model, data, config, seed)
+    trainer: VaeTrainer
+    if run.backend == "native" and model.directed.is_cpu:
+        trainer = NativeVaeTrainer(model, data, config, run.seed)
     else:
-        trainer = TorchTrainer(model, data, config, seed, backend)
+        trainer = TorchVaeTrainer(model, data, config, run.seed, run.backend)
     steps = config.epochs * math.ceil(len(data) / config.batch_size)
     history = []
-    with progress_bar("Training the VAE", steps, progress) as bar:
+    with progress_bar("Training the VAE", steps, run.progress) as bar:
         for number in range(1, config.epochs + 1):
             with plain_torch(model.directed.device):
                 history.append(trainer.epoch(number, bar.update))

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.discovery.paper.training import NativeTrainer, Steps, train_vae
+from maskedncm_fast._core.run import Run
+from maskedncm_fast.models.dual_latent.training import AdamSteps, NativeVaeTrainer, train_vae
 
 
 @pytest.fixture(params=[1, 3])
@@ -24,8 +25,8 @@ def test_the_kernels_gradient_matches_autograd(isa, threads, variables, latent, 
     model = mf.models.DualLatentVAE(variables, latent, dropout=0, withheld=[0])
     model.directed.data *= 0.3
     data, noise = rows(count, variables), rows(count, 2 * latent)
-    trainer = NativeTrainer(model, data, config, 0)
-    trainer.take_steps(Steps(torch.arange(count), noise, [0.0], 0.7, 0.4))
+    trainer = NativeVaeTrainer(model, data, config, 0)
+    trainer.take_steps(AdamSteps(torch.arange(count), noise, [0.0], 0.7, 0.4))
 
     model.double()
     x = data.double()
@@ -49,14 +50,13 @@ def test_both_backends_follow_the_same_loss_curve(isa):
     )
     trained, histories = [mf.models.DualLatentVAE(5, 7) for _ in range(2)], []
     for model, backend in zip(trained, ("native", "reference"), strict=True):
-        options = {"backend": backend, "seed": 3, "progress": False}
-        histories.append(train_vae(model, rows(300, 5), config, **options))
+        histories.append(train_vae(model, rows(300, 5), config, Run(backend, seed=3)))
     np.testing.assert_allclose(*histories, rtol=2e-4)
     assert histories[0]["causal_weight"].tolist() == [0, 0.5, 1, 1]
     torch.testing.assert_close(trained[0].directed, trained[1].directed, rtol=0, atol=1e-4)
 
 
 def test_the_kernel_checks_its_rows():
-    trainer = NativeTrainer(mf.models.DualLatentVAE(2, 2), rows(4, 2), mf.PaperConfig(), 0)
+    trainer = NativeVaeTrainer(mf.models.DualLatentVAE(2, 2), rows(4, 2), mf.PaperConfig(), 0)
     with pytest.raises(ValueError, match="out of range"):
-        trainer.take_steps(Steps(torch.tensor([4]), rows(1, 4), [0.1], 1, 1))
+        trainer.take_steps(AdamSteps(torch.tensor([4]), rows(1, 4), [0.1], 1, 1))
