@@ -37,13 +37,13 @@ from .effects.adjustment import NoAdjustmentSetError as NoAdjustmentSetError
 from .effects.config import EffectConfig as EffectConfig
 from .effects.result import Effect as Effect
 from .graphs.convert import as_graph as as_graph
-from .graphs.formats import read_graph as read_graph
-from .graphs.formats import write_graph as write_graph
+from .graphs.convert import read_graph as read_graph
+from .graphs.convert import repair_graph as repair_graph
+from .graphs.convert import write_graph as write_graph
 from .graphs.graph import Graph as Graph
 from .graphs.knowledge import Knowledge as Knowledge
 from .graphs.knowledge import KnowledgeError as KnowledgeError
 from .graphs.knowledge import read_knowledge as read_knowledge
-from .graphs.repair import repair_graph as repair_graph
 from .inference.causal_model import CausalModel as CausalModel
 from .inference.query import Query as Query
 from .models.dual_latent.config import PaperConfig as PaperConfig

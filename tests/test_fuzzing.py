@@ -13,7 +13,7 @@ import maskedncm_fast as mf
 from maskedncm_fast._core import limits
 from maskedncm_fast.data.sources.frames import read_frame
 from maskedncm_fast.data.sources.table_file import ReadLog
-from maskedncm_fast.graphs.formats import read_network
+from maskedncm_fast.graphs.network import read_network
 from maskedncm_fast.inference.query_text import as_query
 from sample_texts import BIF, GRAPH_TEXTS
 

@@ -1,8 +1,11 @@
-"""Imports point down this list, and never along a line."""
+"""A part imports only from the layers listed after its own, and no imports form a circle."""
 
 import ast
 import importlib.util
 from pathlib import Path
+
+import networkx as nx
+import pytest
 
 import maskedncm_fast
 
@@ -22,27 +25,47 @@ LAYERS = [
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(maskedncm_fast.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
 
 
-def imported_parts(path):
+def imported_modules(path):
+    """The package's modules that a file imports, also in functions and under TYPE_CHECKING."""
     package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text())):
-        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        if isinstance(node, ast.ImportFrom):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in MODULES)
+        elif isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            modules = [f"{base}.{alias.name}" for alias in node.names]
-        yield from (m.split(".")[1] for m in modules if m.startswith("maskedncm_fast."))
+            for alias in node.names:
+                module = f"{base}.{alias.name}" if f"{base}.{alias.name}" in MODULES else base
+                if module in MODULES and alias.name != "__version__":
+                    yield module
 
 
-def test_imports_point_down():
+@pytest.fixture(scope="module")
+def imports():
+    return nx.DiGraph({name: set(imported_modules(p)) - {name} for name, p in MODULES.items()})
+
+
+def test_imports_point_down(imports):
+    def part(module):
+        return f"{module}.__init__".split(".")[1]
+
     wrong = [
-        f"{path.relative_to(ROOT)} imports {part}"
-        for path in ROOT.rglob("*.py")
-        for own in [path.relative_to(ROOT).parts[0].removesuffix(".py")]
-        for part in imported_parts(path)
-        if part not in (own, "__version__") and DEPTH.get(part, -1) <= DEPTH[own]
+        f"{importer} imports {imported}"
+        for importer, imported in imports.edges
+        if part(importer) != part(imported) and DEPTH[part(imported)] <= DEPTH[part(importer)]
     ]
     assert wrong == []
+
+
+def test_no_modules_import_each_other_in_a_circle(imports):
+    assert imports.has_edge("maskedncm_fast.graphs.graph", "maskedncm_fast.graphs.formats")
+    tangles = [part for part in nx.strongly_connected_components(imports) if len(part) > 1]
+    assert [nx.find_cycle(imports.subgraph(tangle)) for tangle in tangles] == []
 
 
 def test_every_public_name_imports():

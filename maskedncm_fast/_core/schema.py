@@ -40,7 +40,7 @@ def _stored(
 
 _STORED = [
     _stored("graph", "graphs.graph.Graph", "nodes directed undirected bidirected latent"),
-    _stored("repair", "graphs.repair.Repair", "graph changes"),
+    _stored("repair", "graphs.graph.Repair", "graph changes"),
     _stored(
         "knowledge",
         "graphs.knowledge.Knowledge",

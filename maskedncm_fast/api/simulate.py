@@ -20,8 +20,8 @@ from .._native import resolve_backend
 from ..data.discrete.encoding import MOST_STATES
 from ..data.discrete.vectors import indexed_states
 from ..graphs.convert import as_graph
-from ..graphs.formats import read_network
 from ..graphs.graph import Graph
+from ..graphs.network import read_network
 from ..inference.query import Query
 from ..inference.query_text import as_query
 from ..simulation import confounded, networks

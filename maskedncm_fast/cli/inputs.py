@@ -100,9 +100,10 @@ def names_from(options: argparse.Namespace) -> list[str] | None:
 
 def graph_from(options: argparse.Namespace) -> Any:
     """The Graph that `--graph` names, or None. Each change that `--repair` makes is a warning."""
+    from ..graphs.convert import repair_graph
     from ..graphs.formats import blaming
+    from ..graphs.graph import graph_of
     from ..graphs.job_input import draft_for
-    from ..graphs.repair import repair_graph
 
     if options.graph is None:
         return None
@@ -112,7 +113,7 @@ def graph_from(options: argparse.Namespace) -> Any:
     )
     if not getattr(options, "repair", False):
         with blaming(options.graph):
-            return draft.graph()
+            return graph_of(draft)
     graph, changes = repair_graph(draft)
     for change in changes:
         warn(f"To repair the graph, {change}.")

@@ -1,19 +1,22 @@
-"""What a job's `graph` argument may be."""
+"""From whatever a user gives as a graph to a Graph, and from there to a file."""
 
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 
+from .._core.container import ForeignFileError, is_zip, load
 from .._core.errors import GraphError
+from .._core.files import PathLike, existing_path, read_text
 from .draft import Draft, Names
-from .formats import grid, read_draft, read_graph
+from .formats import blaming, grid
 from .formats.recognise import dict_draft, parse_text
-from .graph import Graph
+from .graph import Graph, Repair, draft_of, graph_of
 from .matrix import matrix_draft
 from .objects import object_draft
+from .repair import repair_draft
 
 _GRAPH_TEXT = re.compile(r"\n|->|<-|</|\s--\s|\{.*\}\s*$|^\s*(graph\s*)?\[.*\]\s*$")
 
@@ -34,7 +37,7 @@ def as_graph(
         return graph
     if _is_file(graph):
         return read_graph(graph, names, convention, threshold=threshold)
-    return as_draft(graph, names, convention, threshold).graph()
+    return graph_of(as_draft(graph, names, convention, threshold))
 
 
 def as_draft(
@@ -47,11 +50,11 @@ def as_draft(
     if isinstance(graph, Draft):
         return graph.renamed(names)
     if isinstance(graph, Graph):
-        return Draft.of(graph).renamed(names)
+        return draft_of(graph).renamed(names)
     if draft := object_draft(graph):
         return draft.renamed(names)
     if isinstance(getattr(graph, "graph", None), Graph):
-        return Draft.of(graph.graph).renamed(names)
+        return draft_of(graph.graph).renamed(names)
     if _is_list_of_arcs(graph):
         draft = Draft()
         for a, b in graph:
@@ -71,6 +74,85 @@ def as_draft(
         f"`graph` cannot be a {type(graph).__name__}. Give a Graph, a file's path, an adjacency "
         "matrix, or a graph from networkx, pgmpy, causal-learn, pyAgrum or DoWhy."
     )
+
+
+def read_graph(
+    path: PathLike | IO[Any],
+    names: Names = None,
+    convention: str | None = None,
+    *,
+    threshold: float | None = None,
+    encoding: str | None = None,
+) -> Graph:
+    """Read a graph file, which may be compressed. Its content tells the format.
+
+    Args:
+        path: A file's name, or an open file.
+        names: Names, in column order, for nodes that have none or are numbered as causal-learn's
+            X1, X2 are. Or a mapping from old names to new.
+        convention: For an adjacency matrix: "row_to_column", "column_to_row" or "causal_learn".
+        threshold: For a weighted matrix or edge list: weights up to this size are not edges.
+        encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
+    """
+    draft = read_draft(path, names, convention, threshold, encoding)
+    with blaming(path):
+        return graph_of(draft)
+
+
+def read_draft(
+    path: PathLike | IO[Any],
+    names: Names = None,
+    convention: str | None = None,
+    threshold: float | None = None,
+    encoding: str | None = None,
+) -> Draft:
+    if isinstance(path, str | os.PathLike) and is_zip(existing_path(path, GraphError)):
+        return _saved_draft(path).renamed(names)
+    text = read_text(path, GraphError, encoding)
+    with blaming(path):
+        return parse_text(text, names, convention, threshold)
+
+
+def write_graph(
+    graph: Graph, path: PathLike, *, format: str | None = None, convention: str | None = None
+) -> None:
+    """Write a graph file.
+
+    Args:
+        format: "edges" (lines of a -> b), "tetrad", "dagitty", "dot", "gml" or "matrix". By default
+            it follows the file's ending, where .txt means "edges" and .csv "matrix".
+        convention: For a matrix, as in `read_graph`.
+    """
+    if not isinstance(graph, Graph):
+        raise GraphError(f"`graph` must be a Graph, not a {type(graph).__name__}. Use as_graph.")
+    graph.write(path, format=format, convention=convention)
+
+
+def repair_graph(
+    graph: Any,
+    *,
+    names: Names = None,
+    convention: str | None = None,
+    threshold: float | None = None,
+) -> Repair:
+    """`Graph.repair` for anything that `as_graph` takes, even with a directed cycle.
+
+    The changes are few, though not always the fewest. They follow from the graph alone, so
+    another repair may fit the data better.
+    """
+    mended, changes = repair_draft(as_draft(graph, names, convention, threshold))
+    return Repair(graph_of(mended), changes)
+
+
+def _saved_draft(path: PathLike) -> Draft:
+    try:
+        saved = load(path)
+    except ForeignFileError:
+        raise GraphError(f"{path} is a workbook or an archive. Save the graph as CSV.") from None
+    graph = getattr(saved, "graph", saved)
+    if not isinstance(graph, Graph):
+        raise GraphError(f"{path} holds a {type(saved).__name__}, which has no graph.")
+    return draft_of(graph)
 
 
 def _is_file(graph: Any) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._core import limits
 from .._core.errors import GraphError, listing, suggestion
-from .graph import Graph
 
 Pair = tuple[str, str]
 Names = Iterable[Any] | Mapping[Any, Any] | None
@@ -41,10 +40,6 @@ class Draft:
     undirected: dict[Pair, None] = dataclasses.field(default_factory=dict)
     bidirected: dict[Pair, None] = dataclasses.field(default_factory=dict)
     latent: dict[str, None] = dataclasses.field(default_factory=dict)
-
-    @classmethod
-    def of(cls, graph: Graph) -> "Draft":
-        return cls(*(dict.fromkeys(getattr(graph, f.name)) for f in dataclasses.fields(cls)))
 
     def add_node(self, name: str, latent: bool = False) -> None:
         if name not in self.nodes:
@@ -91,9 +86,9 @@ class Draft:
             return self
         if isinstance(names, Mapping):
             changes = {str(old): str(new) for old, new in names.items()}
-            for old in changes.keys() - self.nodes.keys():
-                hint = suggestion(old, self.nodes)
-                raise GraphError(f"`names` renames {old!r}, which is not a node. {hint}")
+            if unknown := sorted(changes.keys() - self.nodes.keys()):
+                hint = suggestion(unknown[0], self.nodes)
+                raise GraphError(f"`names` renames {unknown[0]!r}, which is not a node. {hint}")
             return self.relabelled(changes)
         given = name_list(names)
         numbered = numbered_order(self.nodes)
@@ -122,17 +117,6 @@ class Draft:
         for old, name in new.items():
             result.add_node(name, old in self.latent)
         return result
-
-    def graph(self) -> Graph:
-        if not self.nodes:
-            raise GraphError("The graph has no nodes.")
-        return Graph(
-            list(self.nodes),
-            directed=list(self.directed),
-            undirected=list(self.undirected),
-            bidirected=list(self.bidirected),
-            latent=list(self.latent),
-        )
 
 
 def numbered_order(nodes: Iterable[str]) -> list[str] | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import networkx as nx
+import numpy as np
 
+from .._core.container import save
 from .._core.errors import (
     CyclicGraphError,
     GraphError,
@@ -17,16 +19,14 @@ from .._core.errors import (
     listing,
     suggestion,
 )
+from .._core.files import PathLike, write_text
 from .._core.presentable import Presentable
+from . import formats, objects
+from .draft import Draft, Names
+from .matrix import matrix_draft, to_matrix
 from .members import Members
 from .pdag import Pdag
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from .._core.files import PathLike
-    from .draft import Names
-    from .repair import Repair
+from .repair import repair_draft
 
 Edge = tuple[str, str]
 MARKS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
@@ -76,15 +76,12 @@ class Graph(Presentable):
 
         Opposite entries are one undirected edge in a matrix of 0 and 1, and a cycle in any other.
         """
-        from .matrix import matrix_draft
-
-        return matrix_draft(matrix, names, convention, threshold).graph()
+        return graph_of(matrix_draft(matrix, names, convention, threshold))
 
     def repair(self) -> Repair:
         """A valid class with the same skeleton, and the changes that led to it."""
-        from .repair import repair_graph
-
-        return repair_graph(self)
+        mended, changes = repair_draft(draft_of(self))
+        return Repair(graph_of(mended), changes)
 
     def cpdag(self) -> Graph:
         """The equivalence class of a DAG, or the one that all this graph's members share."""
@@ -146,41 +143,30 @@ class Graph(Presentable):
 
     def to_matrix(self, convention: str | None = None) -> np.ndarray:
         """An adjacency matrix whose rows and columns follow `nodes`."""
-        from .matrix import to_matrix
-
-        return to_matrix(self, convention)
+        return to_matrix(draft_of(self), convention)
 
     def to_pgmpy(self) -> Any:
         """A pgmpy DAG, or a PDAG or an ADMG when the edges call for one."""
-        from .objects import to_pgmpy
-
-        return to_pgmpy(self)
+        return objects.to_pgmpy(draft_of(self))
 
     def to_causal_learn(self) -> Any:
         """A causal-learn GeneralGraph."""
-        from .objects import to_causal_learn
-
-        return to_causal_learn(self)
+        return objects.to_causal_learn(draft_of(self))
 
     def to_pyagrum(self) -> Any:
         """A pyAgrum DAG, or a MixedGraph when some edges are undirected. Ids follow `nodes`."""
-        from .objects import to_pyagrum
-
-        return to_pyagrum(self)
+        return objects.to_pyagrum(draft_of(self))
 
     def to_text(self, format: str = "edges", *, convention: str | None = None) -> str:
         """What `write` would put in a file."""
-        from .formats import graph_text
-
-        return graph_text(self, format, convention)
+        return formats.graph_text(draft_of(self), format, convention)
 
     def write(
         self, path: PathLike, *, format: str | None = None, convention: str | None = None
     ) -> None:
         """Write a file for another tool to read. See `write_graph`."""
-        from .formats import write_graph
-
-        write_graph(self, path, format=format, convention=convention)
+        format = formats.format_of(path) if format is None else format
+        write_text(path, self.to_text(format, convention=convention))
 
     def to_dict(self) -> dict[str, Any]:
         edges = {kind: [list(edge) for edge in getattr(self, kind)] for kind in MARKS}
@@ -229,6 +215,34 @@ class Graph(Presentable):
         if self.bidirected:
             a, b = self.bidirected[0]
             raise GraphError(f"The graph has the bidirected edge {a} <-> {b}, and {reason}.")
+
+
+class Repair(NamedTuple):
+    """A valid class, and one sentence for each edge that had to change."""
+
+    graph: Graph
+    changes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"graph": self.graph.to_dict(), "changes": list(self.changes)}
+
+    def save(self, path: PathLike) -> None:
+        save(self, path)
+
+    def __str__(self) -> str:
+        if not self.changes:
+            return "The graph is a valid class as it stands."
+        return "\n  ".join(["The repair made these changes:", *self.changes])
+
+
+def graph_of(draft: Draft) -> Graph:
+    if not draft.nodes:
+        raise GraphError("The graph has no nodes.")
+    return Graph(draft.nodes, draft.directed, draft.undirected, draft.bidirected, draft.latent)
+
+
+def draft_of(graph: Graph) -> Draft:
+    return Draft(*(dict.fromkeys(getattr(graph, field.name)) for field in fields(Draft)))
 
 
 def _distinct_names(nodes: Iterable[Any]) -> dict[str, None]:

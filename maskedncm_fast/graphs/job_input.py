@@ -8,7 +8,7 @@ import networkx as nx
 from .._core.errors import GraphError, InputError, QueryError, listing
 from .convert import as_draft, as_graph
 from .draft import AlreadyNamedError, Draft, Names, name_list, numbered_order
-from .graph import Graph
+from .graph import Graph, graph_of
 
 
 def settled_names(names: Names) -> list[str] | Mapping[Any, Any] | None:
@@ -20,7 +20,7 @@ def graph_for(data: Any, graph: Any, names: Names, convention: str | None) -> Gr
     """`graph` as a Graph, with `names` in place of its numbers if it has no names of its own."""
     if names is None:
         return as_graph(graph, convention=convention)
-    return draft_for(data, graph, names, convention).graph()
+    return graph_of(draft_for(data, graph, names, convention))
 
 
 def draft_for(

@@ -15,7 +15,6 @@ from .draft import (
     check_edge_count,
     check_node_count,
 )
-from .graph import Graph
 
 CONVENTIONS = ("row_to_column", "column_to_row", "causal_learn")
 
@@ -67,7 +66,7 @@ def matrix_draft(
     return draft if is_weighted else draft.merge_opposite_arcs()
 
 
-def to_matrix(graph: Graph, convention: str | None) -> np.ndarray:
+def to_matrix(graph: Draft, convention: str | None) -> np.ndarray:
     """Rows and columns follow `graph.nodes`."""
     if convention is None:
         raise GraphError(f"A matrix needs `convention`. Choose from {listing(CONVENTIONS)}.")
@@ -77,7 +76,7 @@ def to_matrix(graph: Graph, convention: str | None) -> np.ndarray:
     endpoints = convention == "causal_learn"
     if graph.bidirected and not endpoints:
         raise GraphError(
-            f"A {convention!r} matrix cannot hold {' <-> '.join(graph.bidirected[0])}. "
+            f"A {convention!r} matrix cannot hold {' <-> '.join(min(graph.bidirected))}. "
             "Use convention='causal_learn', or another format."
         )
     at = {node: index for index, node in enumerate(graph.nodes)}

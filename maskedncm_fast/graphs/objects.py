@@ -1,5 +1,6 @@
 """Graphs from and to the objects of other libraries, none of which has to be installed."""
 
+import dataclasses
 import importlib
 from collections.abc import Mapping
 from types import ModuleType
@@ -7,7 +8,6 @@ from typing import Any
 
 from .._core.errors import GraphError, InputError, listing
 from .draft import HEAD, TAIL, Draft, check_distinct, pag_error
-from .graph import Graph
 from .matrix import matrix_draft, to_matrix
 
 _EDGE_KINDS = {"bidirected": (HEAD, HEAD), "undirected": (TAIL, TAIL)}
@@ -113,7 +113,7 @@ def _pyagrum_name(source: Any, node: int) -> str:
     return str(source.variable(node).name() if hasattr(source, "variable") else node)
 
 
-def to_pgmpy(graph: Graph) -> Any:
+def to_pgmpy(graph: Draft) -> Any:
     base = _library("pgmpy.base", "pgmpy")
     if graph.undirected and graph.bidirected:
         raise GraphError("pgmpy has no graph with both undirected and bidirected edges.")
@@ -128,7 +128,7 @@ def to_pgmpy(graph: Graph) -> Any:
     return result
 
 
-def to_causal_learn(graph: Graph) -> Any:
+def to_causal_learn(graph: Draft) -> Any:
     def part(name: str) -> Any:
         return getattr(_library(f"causallearn.graph.{name}", "causal-learn"), name)
 
@@ -138,13 +138,11 @@ def to_causal_learn(graph: Graph) -> Any:
     result = part("GeneralGraph")(list(nodes.values()))
     for a, b in graph.directed:
         result.add_directed_edge(nodes[a], nodes[b])  # keeps its table of ancestors right
-    observed = Draft.of(graph)
-    observed.latent.clear()
-    result.graph = to_matrix(observed.graph(), "causal_learn")
+    result.graph = to_matrix(dataclasses.replace(graph, latent={}), "causal_learn")
     return result
 
 
-def to_pyagrum(graph: Graph) -> Any:
+def to_pyagrum(graph: Draft) -> Any:
     gum = _library("pyagrum", "pyagrum")
     if graph.bidirected or graph.latent:
         held = listing(graph.latent or [" <-> ".join(edge) for edge in graph.bidirected])

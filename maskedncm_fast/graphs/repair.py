@@ -2,50 +2,16 @@
 
 from collections import defaultdict
 from itertools import combinations
-from typing import Any, NamedTuple
 
 import networkx as nx
 
-from .._core.container import save
 from .._core.errors import GraphError, listing
-from .._core.files import PathLike
-from .convert import as_draft
-from .draft import Draft, Names, Pair
-from .graph import Graph
+from .draft import Draft, Pair
 from .pdag import Arc, Pdag
 
 
-class Repair(NamedTuple):
+def repair_draft(draft: Draft) -> tuple[Draft, tuple[str, ...]]:
     """A valid class, and one sentence for each edge that had to change."""
-
-    graph: Graph
-    changes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"graph": self.graph.to_dict(), "changes": list(self.changes)}
-
-    def save(self, path: PathLike) -> None:
-        save(self, path)
-
-    def __str__(self) -> str:
-        if not self.changes:
-            return "The graph is a valid class as it stands."
-        return "\n  ".join(["The repair made these changes:", *self.changes])
-
-
-def repair_graph(
-    graph: Any,
-    *,
-    names: Names = None,
-    convention: str | None = None,
-    threshold: float | None = None,
-) -> Repair:
-    """`Graph.repair` for anything that `as_graph` takes, even with a directed cycle.
-
-    The changes are few, though not always the fewest. They follow from the graph alone, so
-    another repair may fit the data better.
-    """
-    draft = as_draft(graph, names, convention, threshold)
     if draft.latent:
         raise GraphError(
             f"The graph declares {listing(draft.latent)} latent, which no change of direction "
@@ -53,14 +19,15 @@ def repair_graph(
         )
     given = _one_edge_a_pair(draft)
     mended = _mend(given)
-    result = Graph(draft.nodes, mended.named_arcs(), mended.named_undirected())
-    before, after = _by_pair(draft), _by_pair(Draft.of(result))
+    arcs, undirected = mended.named_arcs(), mended.named_undirected()
+    result = Draft(draft.nodes, dict.fromkeys(arcs), dict.fromkeys(undirected))
+    before, after = _by_pair(draft), _by_pair(result)
     changes = (
         f"{' and '.join(edges)} " + (f"became {after[pair][0]}" if pair in after else "was removed")
         for pair, edges in sorted(before.items())
         if edges != after.get(pair)
     )
-    return Repair(result, tuple(changes))
+    return result, tuple(changes)
 
 
 def _by_pair(draft: Draft) -> dict[Pair, list[str]]:

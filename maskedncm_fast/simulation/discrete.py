@@ -9,8 +9,8 @@ import pandas as pd
 from .._core.backend import ChosenBackend
 from .._core.errors import InputError, WarningLog
 from .._core.progress import progress_bar
-from ..graphs.formats.bif import Network
 from ..graphs.graph import Graph
+from ..graphs.network import Network
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query
 from ..inference.elimination import marginal

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import CyclicGraphError, GraphError
-from maskedncm_fast.graphs.formats import read_network
+from maskedncm_fast.graphs.network import read_network
 from sample_texts import BIF, CLASS, GRAPH_TEXTS, LABELLED, ROWS
 
 DAG = mf.Graph(["a", "b", "c"], [("a", "c"), ("b", "c")])

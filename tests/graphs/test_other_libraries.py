@@ -8,7 +8,7 @@ import pytest
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import GraphError
-from maskedncm_fast.graphs.formats import read_network
+from maskedncm_fast.graphs.network import read_network
 
 DAG = mf.as_graph("a -> c <- b\na -> d\nalone")
 CLASS = DAG.cpdag()

@@ -3,7 +3,7 @@ import pytest
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import CyclicGraphError, GraphError
-from maskedncm_fast.graphs.formats import read_network
+from maskedncm_fast.graphs.network import read_network
 
 # nodes, directed, undirected, bidirected
 COUNTS = {

@@ -44,7 +44,7 @@ def _write(simulation: Any, folder: Path, inputs: list[Path]) -> list[str]:
 
     from ..._core.delimited import defuse
     from ..._core.files import atomic_write, write_text
-    from ...graphs.formats import write_graph
+    from ...graphs.convert import write_graph
     from ...reports.report import may_write
 
     rows = simulation.data.rename(columns=defuse)

@@ -4,7 +4,6 @@ import re
 
 from ..._core.errors import suggestion
 from ..draft import Draft
-from ..graph import Graph
 from .syntax import QUOTED, edges_of, line_error, marks_of, numbered_lines, quote, unquote
 
 ARROW = re.compile(
@@ -100,7 +99,7 @@ def _check_lone_names(lone: list[tuple[int, str]], draft: Draft) -> None:
             )
 
 
-def write(graph: Graph) -> str:
+def write(graph: Draft) -> str:
     def written(name: str) -> str:
         return name if re.fullmatch(r"\w+", name) else quote(name)
 

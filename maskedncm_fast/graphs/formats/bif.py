@@ -9,25 +9,15 @@ import numpy as np
 from ..._core import limits
 from ..._core.errors import GraphError, suggestion
 from ..draft import Draft
-from ..graph import Graph
 from .syntax import error_at
+
+Labels = dict[str, tuple[str, ...]]
 
 OPENING = re.compile(r'\s*(network\b[^{};>]*\{|variable\s+("[^"]*"|[^\s{]+)\s*\{)')
 _COMMENT = re.compile(r'("[^"\n]*")|(?<![\w:])//.*|/\*[\s\S]*?(?:\*/|\Z)')
 _BLOCK = re.compile(r"(network|variable|probability)\b([^{}]*)\{((?:[^{}]*\{[^{}]*\})?[^{}]*)\}\s*")
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*(\d{1,9})\s*\]\s*\{([^{}]*)\}[\s;]*")
 _ITEM = re.compile(r'"([^"]*)"|([^\s,|"]+)')
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Network:
-    """A DAG with a conditional table for each node."""
-
-    graph: Graph
-    states: dict[str, tuple[str, ...]]
-    parents: dict[str, tuple[str, ...]]
-    # One axis for each parent, in that order, and a last for the node, along which it sums to 1.
-    tables: dict[str, np.ndarray]
 
 
 @dataclasses.dataclass
@@ -41,15 +31,16 @@ def parse(text: str) -> Draft:
     return _draft(_blocks(text))
 
 
-def parse_network(text: str) -> Network:
+def parse_network(text: str) -> tuple[Draft, Labels, Labels, dict[str, np.ndarray]]:
+    """The graph, and each node's states, parents and table."""
     blocks = _blocks(text)
-    graph = _draft(blocks).graph()
+    graph = _draft(blocks)
     states, parents = blocks.states, blocks.parents
     sizes = (math.prod(len(states[name]) for name in (*parents[node], node)) for node in states)
     if sum(sizes) > limits.PROBABILITIES:
         raise GraphError(f"The tables hold more than {limits.PROBABILITIES:,} numbers, the limit.")
     tables = {node: _table(node, blocks) for node in states}
-    return Network(graph, states, {node: parents[node] for node in states}, tables)
+    return graph, states, {node: parents[node] for node in states}, tables
 
 
 def _blocks(text: str) -> _Blocks:

@@ -4,7 +4,6 @@ import re
 
 from ..._core.errors import GraphError
 from ..draft import Draft, pag_error
-from ..graph import Graph
 from ..objects import declares_latent, mag_error
 from .braces import parse_braces
 from .syntax import edges_of, marks_of, quote
@@ -32,7 +31,7 @@ def parse(text: str) -> Draft:
     return draft
 
 
-def write(graph: Graph) -> str:
+def write(graph: Draft) -> str:
     def written(name: str) -> str:
         is_plain = re.fullmatch(r"[A-Za-z0-9_.]+", name) and name not in ("graph", "node", "edge")
         return name if is_plain else quote(name)

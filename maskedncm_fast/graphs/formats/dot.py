@@ -4,7 +4,6 @@ import re
 
 from ..._core.errors import GraphError, warn
 from ..draft import CIRCLE, HEAD, TAIL, Draft
-from ..graph import Graph
 from ..objects import declared_marks, declares_latent
 from .braces import Attributes, Drawing, parse_braces
 from .syntax import edges_of, marks_of, quote
@@ -76,7 +75,7 @@ def _labels(drawing: Drawing) -> dict[str, str]:
     return labels if is_numbered and is_labelled else {}
 
 
-def write(graph: Graph) -> str:
+def write(graph: Draft) -> str:
     latent = set(graph.latent)
     hidden = ' [observed="no", style=dashed]'
     lines = [f"  {quote(node)}{hidden * (node in latent)};\n" for node in graph.nodes]

@@ -9,7 +9,6 @@ import networkx as nx
 from ..._core import limits
 from ..._core.errors import GraphError
 from ..draft import HEAD, TAIL, Draft, check_distinct
-from ..graph import Graph
 from ..objects import declared_marks, declares_latent
 
 _BRACKET = re.compile(r'"[^"]*"|#.*|([\[\]])')
@@ -61,7 +60,7 @@ def _check_nesting(text: str) -> None:
             raise GraphError(f"Brackets are nested more than {limits.NESTING} deep, the limit.")
 
 
-def write(graph: Graph) -> str:
+def write(graph: Draft) -> str:
 
     arcs = [*graph.directed, *graph.undirected, *((b, a) for a, b in graph.undirected)]
     result = nx.MultiDiGraph() if graph.bidirected else nx.DiGraph()

@@ -17,7 +17,6 @@ from ..._core.delimited import (
 )
 from ..._core.errors import GraphError, check_real, listing
 from ..draft import Draft, Names
-from ..graph import Graph
 from ..matrix import matrix_draft, row_order, to_matrix
 from .arrows import ARROW
 from .edge_kinds import kind_reader
@@ -73,7 +72,7 @@ def parse(text: str, names: Names, convention: str | None, threshold: float | No
     return draft.renamed(names)
 
 
-def write_matrix(graph: Graph, convention: str | None) -> str:
+def write_matrix(graph: Draft, convention: str | None) -> str:
     rows = zip(graph.nodes, to_matrix(graph, convention).tolist(), strict=True)
     return to_csv([["", *graph.nodes], *([node, *row] for node, row in rows)])
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..._core.errors import GraphError
-from ..draft import CIRCLE, HEAD, TAIL
-from ..graph import Graph
+from ..draft import CIRCLE, HEAD, TAIL, Draft
 
 # Starting at an escaped quote too would make a search of unclosed ones quadratic.
 QUOTED = r'(?<!\\)"(?:[^"\\]|\\[\s\S])*"'
@@ -29,7 +28,7 @@ def unquote(text: str) -> str:
     return re.sub(r'\\(["\\])|\\\n', lambda match: match[1] or "", text[1:-1])
 
 
-def edges_of(graph: Graph) -> Iterator[tuple[str, str, str]]:
+def edges_of(graph: Draft) -> Iterator[tuple[str, str, str]]:
     """Every edge as (a, arrow, b)."""
     for arrow, edges in ("->", graph.directed), ("--", graph.undirected), ("<->", graph.bidirected):
         yield from ((a, arrow, b) for a, b in edges)

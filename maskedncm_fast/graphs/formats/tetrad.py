@@ -4,7 +4,6 @@ import re
 
 from ..._core.errors import GraphError, suggestion
 from ..draft import Draft, check_distinct, pag_error
-from ..graph import Graph
 from .syntax import edges_of, line_error, marks_of, numbered_lines
 
 OPENING = re.compile(r"^[ \t]*Graph Nodes:", re.MULTILINE | re.IGNORECASE)
@@ -73,7 +72,7 @@ def _read_edge(number: int, line: str, draft: Draft) -> None:
         raise pag_error(f"line {number} marks an edge as possibly indirect or confounded")
 
 
-def write(graph: Graph) -> str:
+def write(graph: Draft) -> str:
     latent = set(graph.latent)
     nodes = ";".join(f"({node})" if node in latent else node for node in graph.nodes)
     edges = "".join(
