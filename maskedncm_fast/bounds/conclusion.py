@@ -18,6 +18,14 @@ def counted_range(problem: Problem, solution: Solution) -> list[Estimate]:
     ]
 
 
+def _notes_on_conditions(problem: Problem) -> list[str]:
+    return [
+        f"{target!r} may cause {condition!r}, so the condition is on its value after the "
+        "intervention. Different interventions then select different groups."
+        for target, condition in problem.study.dag_class.caused_conditions(problem.query)
+    ]
+
+
 def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
     study = problem.study
     member_values = sorted(
@@ -35,7 +43,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
             "unless those values cannot occur."
         )
     error = max(lowest.standard_error, highest.standard_error)
-    span = max(term.payoff_range[1] - term.payoff_range[0] for term in problem.coded)
+    span = max(estimate.span for estimate in counted)
     if isinstance(config, SearchConfig) and error > _MOST_SAMPLING_ERROR * span > 0:
         problem.warnings.add(
             f"The value was too costly to compute exactly, and sampling leaves a standard error of "
@@ -71,7 +79,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         device=solution.device,
         seed=study.run.seed,
         history={name: tuple(curve) for name, curve in solution.history.items()},
-        notes=study.counts.notes,
+        notes=(*study.counts.notes, *_notes_on_conditions(problem)),
         warnings=tuple(problem.warnings),
         fitted=solution.fitted,
         learned=study.learned,

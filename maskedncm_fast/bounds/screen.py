@@ -71,6 +71,16 @@ def _outcome_term(chosen: ChosenClass, outcome: Any) -> Term:
     return query.terms[0]
 
 
+def _check_group_is_fixed(chosen: ChosenClass, query: Query) -> None:
+    if caused := chosen.dag_class.caused_conditions(query):
+        target, condition = caused[0]
+        raise QueryError(
+            f"The outcome is conditioned on {condition!r}, which {target!r} may cause. Each of its "
+            "states would then select another group, so their contrast cannot be ranked as an "
+            "effect. Remove the condition, or ask `bound` for that contrast."
+        )
+
+
 def _sort_out(
     chosen: ChosenClass, outcome: Term, candidates: list[str], is_asked_for: bool
 ) -> tuple[list[str], list[str], list[str]]:
@@ -79,7 +89,7 @@ def _sort_out(
     outcomes = chosen.dag_class.numbers(outcome.outcome_names)
     for name in candidates:
         try:
-            chosen.checked(treated(outcome, name, None))
+            _check_group_is_fixed(chosen, chosen.checked(treated(outcome, name, None)))
         except QueryError:
             if is_asked_for:
                 raise

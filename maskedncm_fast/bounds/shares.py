@@ -31,7 +31,7 @@ def identifies(graph: Graph, query: Query) -> bool:
         is_identified(
             pdag,
             {pdag.index[name] for name, _ in term.do},
-            {pdag.index[name] for name in term.outcome_names},
+            {pdag.index[name] for name in term.observed_names},
         )
         for term in query.terms
     )

@@ -1,11 +1,12 @@
 """A query in terms of the data's codes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from .._core.errors import QueryError
 from .._core.files import tidy
@@ -25,6 +26,7 @@ class CodedTerm:
     payoff_range: tuple[float, float]
     also: dict[str, np.ndarray]  # for each further outcome, which states count
     given: dict[str, np.ndarray]
+    divides: bool = False  # whether it is the denominator of a ratio, whose `sign` is -1 too
 
     @property
     def observed(self) -> list[str]:
@@ -35,10 +37,45 @@ CodedQuery = tuple[CodedTerm, ...]
 
 
 def code_query(query: Query, states: Mapping[str, pd.Index]) -> CodedQuery:
-    return tuple(_code_term(t, sign, states) for t, sign in zip(query.terms, (1, -1), strict=False))
+    first, *rest = (_code_term(term, states) for term in query.terms)
+    return first, *(replace(term, sign=-1, divides=query.is_ratio) for term in rest)
 
 
-def _code_term(term: Term, sign: int, states: Mapping[str, pd.Index]) -> CodedTerm:
+def is_ratio(query: CodedQuery) -> bool:
+    return query[-1].divides
+
+
+def combined_range(query: CodedQuery, ranges: Sequence[ArrayLike]) -> np.ndarray:
+    """The query's [..., (low, high)], when each term can lie anywhere in its own such range.
+
+    A ratio has an infinite end where its denominator can reach zero.
+    """
+    first, second = np.asarray(ranges[0], float), np.asarray(ranges[-1], float)
+    if len(query) == 1:
+        return first
+    if not is_ratio(query):
+        return first - second[..., ::-1]
+    low, high = second[..., 0], second[..., 1]
+    # The sign of a zero says from which side the denominator comes to it.
+    ends = np.stack([np.where(low == 0, 0.0, low), np.where((high == 0) & (low < 0), -0.0, high)])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        corners = np.concatenate([first[..., 0] / ends, first[..., 1] / ends])
+    corners[np.isnan(corners)] = 0  # zero over a denominator that only approaches zero
+    is_free = (low < 0) & (high > 0) | (low == 0) & (high == 0) & (first == 0).any(axis=-1)
+    least = np.where(is_free, -np.inf, corners.min(axis=0))
+    most = np.where(is_free, np.inf, corners.max(axis=0))
+    if all(term.payoff_range[0] >= 0 for term in query):
+        least = np.maximum(least, 0)
+    return np.stack([least, most], axis=-1)
+
+
+def value_range(query: CodedQuery) -> tuple[float, float]:
+    """The least and the most that the query can be, whatever the data."""
+    low, high = combined_range(query, [term.payoff_range for term in query]).tolist()
+    return low, high
+
+
+def _code_term(term: Term, states: Mapping[str, pd.Index]) -> CodedTerm:
     outcome = min(term.outcome_names)
     if isinstance(term.outcome, str):
         also, payoff = {}, state_numbers(outcome, states[outcome], "An expectation")
@@ -50,7 +87,7 @@ def _code_term(term: Term, sign: int, states: Mapping[str, pd.Index]) -> CodedTe
         n: state_code(n, _as_labelled(state, states[n]), states[n]) for n, state in sorted(term.do)
     }
     given = _allowed_states(term.given, states)
-    return CodedTerm(str(term), sign, do, outcome, payoff, payoff_range, also, given)
+    return CodedTerm(str(term), 1, do, outcome, payoff, payoff_range, also, given)
 
 
 def _allowed_states(

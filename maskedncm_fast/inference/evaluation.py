@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.errors import QueryError
-from .coded_query import CodedQuery, CodedTerm
+from .coded_query import CodedQuery, CodedTerm, combined_range, is_ratio
 from .elimination import Factor, marginal
 from .mechanisms import Dag, Family, Mechanisms
 from .sampling import ancestral_order, sample_codes
 
 SAMPLES = 200_000
+_ROUNDING = 1e-12  # what is left, against its spread, of a mean whose parts cancel
 _MOST_SAMPLED_BYTES = 2**26
 
 # A term's masses have three axes. The first is whether rows for unseen parent values are filled in
@@ -31,6 +32,7 @@ class Estimate:
     worst_case: tuple[float, float]  # the value's range, whatever those rows hold
     standard_error: float  # zero, unless the value was sampled
     spread: float  # the outcome's standard deviation
+    span: float  # the width of the outcome's range. For a ratio, both are in the ratio's units.
 
 
 def needed_families(query: CodedQuery, dag: Dag) -> list[Family]:
@@ -56,13 +58,32 @@ def estimate(
     if len(parts) == 1:
         return parts[0]
     first, second = parts
+    value, slopes = first.value - second.value, (1.0, 1.0)
+    worst = first.worst_case[0] - second.worst_case[1], first.worst_case[1] - second.worst_case[0]
+    if is_ratio(query):
+        if abs(second.value) <= _ROUNDING * second.spread:
+            raise QueryError(_zero_denominator(query[1], dag, second))
+        value = first.value / second.value
+        slopes = 1 / abs(second.value), abs(value / second.value)
+        worst = tuple(combined_range(query, [first.worst_case, second.worst_case]).tolist())
     return Estimate(
-        first.value - second.value,
+        value,
         max(first.unsupported_mass, second.unsupported_mass),
         max(first.unsupported_share, second.unsupported_share),
-        (first.worst_case[0] - second.worst_case[1], first.worst_case[1] - second.worst_case[0]),
-        math.hypot(first.standard_error, second.standard_error),
-        math.hypot(first.spread, second.spread),
+        worst,
+        math.hypot(slopes[0] * first.standard_error, slopes[1] * second.standard_error),
+        math.hypot(slopes[0] * first.spread, slopes[1] * second.spread),
+        max(slopes[0] * first.span, slopes[1] * second.span),
+    )
+
+
+def _zero_denominator(term: CodedTerm, dag: Dag, found: Estimate) -> str:
+    parents = "; ".join(f"{name} has the parents {{{', '.join(dag[name])}}}" for name in term.do)
+    where = f" in the DAG where {parents}" if parents else ""
+    remedy = ", or raise `samples`" if found.standard_error else ""
+    return (
+        f"The ratio has no value, because its denominator {term.text} is zero{where}. Ask for the "
+        f"difference instead, or swap the two terms{remedy}."
     )
 
 
@@ -100,11 +121,12 @@ def _estimate_term(
     error = max(spread / math.sqrt(kept), (highest - lowest) / (kept + 1)) if draws else 0.0
     missing = max(totals[0][0] - totals[-1][0], 0.0)
     if not missing:
-        return Estimate(value, 0.0, 0.0, (value, value), error, spread)
+        return Estimate(value, 0.0, 0.0, (value, value), error, spread, highest - lowest)
     reach = seen_given + missing
     low, high = (seen + missing * lowest) / reach, (seen + missing * highest) / reach
     worst_case = max(min(low, value), lowest), min(max(high, value), highest)
-    return Estimate(value, min(missing, 1.0), missing / reach, worst_case, error, spread)
+    share = missing / reach
+    return Estimate(value, min(missing, 1.0), share, worst_case, error, spread, highest - lowest)
 
 
 def _eliminated_masses(

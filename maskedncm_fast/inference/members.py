@@ -61,22 +61,20 @@ class DagClass:
         return [self.pdag.index[name] for name in names]
 
     def check(self, query: Query) -> None:
-        """Refuse unknown variables, and conditions that the intervention may change."""
+        """Refuse unknown variables."""
         for name in (*query.observed, *query.targets):
             if name not in self.pdag.index:
                 hint = suggestion(name, self.pdag.names)
                 raise QueryError(f"The query names {name!r}, which is not in the graph. {hint}")
+
+    def caused_conditions(self, query: Query) -> list[tuple[str, str]]:
+        """Each target, with a condition that it causes in some member."""
+        index, pairs = self.pdag.index, set()
         for term in query.terms:
             for target, _ in term.do if term.given else ():
-                reached = self.pdag.possible_descendants(self.pdag.index[target])
-                for condition in term.given:
-                    if self.pdag.index[condition.name] in reached:
-                        raise QueryError(
-                            f"The query is conditioned on {condition.name!r}, which {target!r} "
-                            "causes in some DAG of the class. The intervention would change who "
-                            "meets the condition, so the answer would be no effect on a fixed "
-                            "group. Remove the condition, or orient the edges that rule this out."
-                        )
+                reached = self.pdag.possible_descendants(index[target])
+                pairs |= {(target, c.name) for c in term.given if index[c.name] in reached}
+        return sorted(pairs)
 
     def needed_variables(self, query: Query) -> set[str]:
         """The targets, and every variable that the value may rest on."""

@@ -82,10 +82,12 @@ class Query:
     """`Query({"y": 1}, do={"x": 0})` is P(y=1 | do(x=0)).
 
     A list or set of states means any of them. A name alone as `outcome` is its expectation. One
-    query minus another is their difference, computed within each DAG.
+    query minus another is their difference, and one over another their ratio. Both are computed
+    within each DAG.
     """
 
-    terms: tuple[Term, ...]  # one, or two to subtract
+    terms: tuple[Term, ...]  # one, or two to subtract or divide
+    is_ratio: bool = False
 
     def __init__(
         self,
@@ -102,11 +104,13 @@ class Query:
         object.__setattr__(self, "terms", (term,))
 
     @staticmethod
-    def of_terms(*terms: Term) -> Query:
+    def of_terms(*terms: Term, is_ratio: bool = False) -> Query:
         if len(terms) > 2:
-            raise QueryError("A query is one term, or the difference of two. Split this one up.")
+            raise QueryError(
+                "A query is one term, a difference of two, or a ratio of two. Split this one up."
+            )
         query = object.__new__(Query)
-        object.__setattr__(query, "terms", terms)
+        vars(query).update(terms=terms, is_ratio=is_ratio)  # as the class is frozen
         return query
 
     @property
@@ -124,8 +128,13 @@ class Query:
             return NotImplemented
         return Query.of_terms(*self.terms, *other.terms)
 
+    def __truediv__(self, other: Query) -> Query:
+        if not isinstance(other, Query):
+            return NotImplemented
+        return Query.of_terms(*self.terms, *other.terms, is_ratio=True)
+
     def __str__(self) -> str:
-        return " - ".join(map(str, self.terms))
+        return (" / " if self.is_ratio else " - ").join(map(str, self.terms))
 
     def __repr__(self) -> str:
         return f"<Query {self}>"

@@ -17,8 +17,8 @@ _TYPOGRAPHY = str.maketrans(
     {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2212": "-", "\u2223": "|"}
     | {"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "\u2208": " in "}
 )
-# Inside a term, a dash is part of a label, as in a range of ages.
-_MINUS = re.compile(r"\s*[-\u2013\u2014]")
+# Inside a term, a dash or a slash is part of a label, as in a range of ages.
+_OPERATOR = re.compile(r"\s*(?:[-\u2013\u2014]|(?P<over>[/\u00f7\u2044\u2215]))")
 _RELATIONS = {"=": "in", "==": "in", "!=": "not in", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 
 
@@ -44,13 +44,13 @@ class _Parser:
         self.text, self.position = text, 0
 
     def query(self) -> Query:
-        terms = [self.term()]
-        while minus := _MINUS.match(self.text, self.position):
-            self.position = minus.end()
+        terms, is_ratio = [self.term()], False
+        while operator := _OPERATOR.match(self.text, self.position):
+            self.position, is_ratio = operator.end(), bool(operator["over"])
             terms.append(self.term())
         if self.text[self.position :].lstrip()[:1] not in ("", "#"):
-            raise self.expected("the end, or '-' and a second term")
-        return Query.of_terms(*terms)
+            raise self.expected("the end, or '-' or '/' and a second term")
+        return Query.of_terms(*terms, is_ratio=is_ratio)
 
     def term(self) -> Term:
         is_expectation = self.take("E") is not None

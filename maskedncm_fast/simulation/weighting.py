@@ -30,7 +30,9 @@ def weighted_values(
         own = _term_values(term, members, names, joint)
         if own is None:
             return None
-        values += term.sign * own
+        if term.divides and not own.all():
+            return None
+        values = values / own if term.divides else values + term.sign * own
     return values
 
 

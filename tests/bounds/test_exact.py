@@ -101,16 +101,17 @@ def test_differences_expectations_sets_and_conditions_equal_brute_force(rng):
         f"P({y} >= 1, {w} in {{0}} | do({x}=0))",
         lambda off, _: mean(off, lambda row: row[y] >= 1 and row[w] == 0),
     )
-    conditional = f"P({y}=0, {w}!=0 | do({x}=1), {z}=1)"
-    if any(z in nx.descendants(dag, x) for dag in members):
-        with pytest.raises(mf.QueryError, match=f"conditioned on '{z}'"):
-            mf.bound(frame, graph, conditional)
-    else:
+    if all(mass(on, frame, lambda row: row[z] == 1) for _, on in joints):
         check(
-            conditional,
+            f"P({y}=0, {w}!=0 | do({x}=1), {z}=1)",
             lambda _, on: mean(
                 on, lambda row: row[y] == 0 and row[w] != 0, lambda row: row[z] == 1
             ),
+        )
+    if all(mass(off, frame, lambda row: row[y]) for off, _ in joints):
+        check(
+            f"E[{y} | do({x}=1)] / E[{y} | do({x}=0)]",
+            lambda off, on: mean(on, lambda row: row[y]) / mean(off, lambda row: row[y]),
         )
 
 

@@ -19,6 +19,7 @@ from maskedncm_fast.inference.states import state_code
         ("P(y in {4, 5} | do(x=0), z=1)", mf.Query({"y": {5, 4}}, do={"x": 0}, given={"z": 1})),
         ("P(y=1 | do=1, do(in=0))", mf.Query({"y": 1}, do={"in": 0}, given={"do": 1})),
         ("E[y|do(x=1)]-E[y|do(x=0)]", mf.Query("y", do={"x": 1}) - mf.Query("y", do={"x": 0})),
+        ("P(y=a/b)/P(y=c)", mf.Query({"y": "a/b"}) / mf.Query({"y": "c"})),
     ],
 )
 def test_text_and_objects_state_the_same_queries(text, query):
@@ -41,6 +42,8 @@ def test_any_name_and_state_survive_printing(name, state):
         ("P(y=1 | do(y=0))", "'y' is both an outcome and intervened on"),
         ("P(y=1 | do(x=0), x=1)", "'x' is both a condition"),
         ("P(y=1) - P(y=0) - P(y=2)", "difference of two"),
+        ("P(y=1) / P(y=0) - P(y=2)", "ratio of two"),
+        ("P(y=1) / 2", "expected P"),
     ],
 )
 def test_bad_queries_name_their_fault(text, message):

@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from ..._core.progress import progress_bar
+from ...inference.coded_query import value_range
 from ...inference.mechanisms import Dag
 from ...inference.members import Member, ParentSets
 from ..config import SearchConfig
@@ -86,8 +87,9 @@ class _PolicySearch:
         self.candidates: dict[ParentSets, _Candidate] = {}
         self.outsiders: dict[ParentSets, _Candidate] = {}  # DAGs outside the class, by all families
         self.values: dict[Member, float] = {}  # the latest, of each true member seen
-        ends = [sorted(term.sign * end for end in term.payoff_range) for term in problem.coded]
-        self.lowest, self.highest = np.sum(ends, axis=0).tolist()
+        # A ratio can be infinite, so its reward follows its arctangent.
+        self.squash: Callable[[float], float] = math.atan if problem.query.is_ratio else float
+        self.lowest, self.highest = map(self.squash, value_range(problem.coded))
 
     def _new_policy(self) -> OrderPolicy:
         if not self.only_members:
@@ -174,7 +176,7 @@ class _PolicySearch:
 
     def _reward(self, sign: int, candidate: _Candidate, value: float, excess_loss: float) -> float:
         config = self.config
-        as_probability = (value - self.lowest) / (self.highest - self.lowest or 1)
+        as_probability = (self.squash(value) - self.lowest) / (self.highest - self.lowest or 1)
         misfit = excess_loss + candidate.structural_misfit - config.fit_allowance
         return (
             config.query_weight * sign * math.log(max(as_probability, 1e-3))

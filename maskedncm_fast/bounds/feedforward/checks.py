@@ -7,6 +7,7 @@ import numpy as np
 from ..._core.backend import ChosenBackend
 from ..._core.errors import QueryError
 from ...data.discrete.contingency import group_rows
+from ...inference.evaluation import Estimate
 from ...inference.mechanisms import Family, Mechanisms, normalised
 from ..config import ExactConfig
 from ..counted import method as exact
@@ -40,7 +41,7 @@ def warning_about_values(problem: Problem, member_values: Sequence[MemberValue])
         by_counts = sorted(member_values, key=lambda found: counted[found].value)
         for found in dict.fromkeys([by_network[0], by_network[-1], by_counts[0], by_counts[-1]]):
             low, high = counted[found].worst_case
-            excess = max(low - found.value, found.value - high) - _tolerance(problem)
+            excess = max(low - found.value, found.value - high) - _tolerance(counted[found])
             if excess > 0 and excess > _DEVIATIONS * _sampling_error(problem, found):
                 return (
                     f"The network has not fitted the data: it gives {found.value:.4f} in a member "
@@ -67,7 +68,8 @@ def warning_about_search(
         f"as low as {low:.4f}": min(reached) - low,
         f"as high as {high:.4f}": high - max(reached),
     }
-    if not (missed := [end for end, gap in misses.items() if gap > _tolerance(problem)]):
+    tolerance = min(_tolerance(problem.counted(member)) for member in counted)
+    if not (missed := [end for end, gap in misses.items() if gap > tolerance]):
         return None
     return (
         "The range is too narrow: the search missed members in which the count tables give values "
@@ -75,8 +77,8 @@ def warning_about_search(
     )
 
 
-def _tolerance(problem: Problem) -> float:
-    return _POOR_FIT * float(max(np.ptp(term.payoff_range) for term in problem.coded)) + 1e-9
+def _tolerance(counted: Estimate) -> float:
+    return _POOR_FIT * counted.span + 1e-9
 
 
 def _sampling_error(problem: Problem, found: MemberValue) -> float:

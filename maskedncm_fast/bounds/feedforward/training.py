@@ -115,8 +115,10 @@ class MaskSearch:
         self._masks = SoftMasks(named, self._class.pdag, len(signs), trainer.generator)
         self._signs = named.tensor(signs)
         self._support, self._depth = self._masks.support(), self._masks.longest_path()
+        self._is_ratio = problem.query.is_ratio
         self._terms = [
-            _TermEstimate(term, named, self._support, self._depth) for term in problem.coded
+            _TermEstimate(term, named, self._support, self._depth, self._is_ratio)
+            for term in problem.coded
         ]
         self._optimiser = torch.optim.Adam(
             [self._masks.logits], config.mask_learning_rate, betas=(0.8, 0.9)
@@ -171,7 +173,8 @@ class MaskSearch:
         module.requires_grad_(False)
         masks = self._masks.masks()
         samples, generator = config.query_samples, self._trainer.generator
-        values = torch.stack([term(masks, samples, generator) for term in self._terms]).sum(0)
+        terms = torch.stack([term(masks, samples, generator) for term in self._terms])
+        values = _along_ratio(*terms) if self._is_ratio else terms.sum(0)
         logits = self._masks.logits
         (pull,) = torch.autograd.grad((self._signs * values).sum(), logits, retain_graph=True)
         penalties = (
@@ -186,10 +189,18 @@ class MaskSearch:
         module.requires_grad_(True)
 
 
+def _along_ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    """Its gradient points as that of top / bottom does, and stays finite where bottom is zero."""
+    size = (top.abs() + bottom.abs()).detach().clamp(min=1e-6)
+    return (top * bottom.detach() - bottom * top.detach()) / size
+
+
 class _TermEstimate:
     """A term of the query under each soft mask, by Monte Carlo, in units of its payoff's range."""
 
-    def __init__(self, term: CodedTerm, named: NamedNetwork, support: Tensor, depth: int) -> None:
+    def __init__(
+        self, term: CodedTerm, named: NamedNetwork, support: Tensor, depth: int, is_ratio: bool
+    ) -> None:
         self._module, self._do = named.module, named.numbered(term.do)
         wanted = [named.index[name] for name in term.observed]
         self._plan = self._module.plan(support, depth=depth, intervened=self._do, wanted=wanted)
@@ -203,6 +214,8 @@ class _TermEstimate:
 
         low, high = term.payoff_range
         payoff = term.sign * (term.payoff - low) / (high - low or 1)
+        if is_ratio:  # which a shift would change
+            payoff = term.payoff / (max(-low, high) or 1)
         self._outcomes = [linear_form(*o) for o in [(term.outcome, payoff), *term.also.items()]]
         self._conditions = [linear_form(*condition) for condition in term.given.items()]
 

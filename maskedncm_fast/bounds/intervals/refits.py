@@ -65,7 +65,7 @@ class Refits:
         solution = self.solver.solve(problem)
         values = [found.value for found in solution.member_values]
         low, high = min(values), max(values)
-        baseline = 0.0
+        baseline = 1.0 if self.query.is_ratio else 0.0
         if len(self.query.terms) == 1:
             untreated = Query.of_terms(replace(self.query.terms[0], do=()))
             member = next(study.dag_class.each_member(untreated))

@@ -9,6 +9,7 @@ import numpy as np
 from ..._core.errors import InputError
 from ..._core.progress import progress_bar
 from ..._core.tasks import run_tasks
+from ...inference.coded_query import value_range
 from ...inference.mechanisms import Dag
 from ...inference.members import Member
 from ...inference.query import Term
@@ -116,7 +117,7 @@ def _refitted(
     if failed := len(refits) - len(ranges):
         reason = (
             f"In {failed} of {len(refits)} resamples the query has no answer, because its "
-            "conditions have probability zero or may be caused by the treatment."
+            "conditions have probability zero or it divides by zero."
         )
         if len(ranges) < len(refits) / 2:
             raise InputError(f"{reason} Remove the conditions, or rule that out with `knowledge`.")
@@ -170,6 +171,5 @@ def _interval(
     # Values that were sampled carry that error too.
     noise = deviations * result.standard_error
     below, above = (float(np.hypot(stretch * max(gap, 0), noise)) for gap in (below, above))
-    least = sum(min(term.sign * end for end in term.payoff_range) for term in problem.coded)
-    most = sum(max(term.sign * end for end in term.payoff_range) for term in problem.coded)
+    least, most = value_range(problem.coded)
     return max(result.lower - below, least), min(result.upper + above, most)

@@ -10,7 +10,7 @@ from ..._core.backend import ChosenBackend
 from ..._core.errors import QueryError
 from ...data.discrete.counts import strides_of
 from ...data.discrete.grouped_counts import GroupedBag, GroupedCounts
-from ...inference.coded_query import CodedQuery, CodedTerm
+from ...inference.coded_query import CodedQuery, CodedTerm, combined_range
 from ...inference.elimination import Factor, marginal
 from ...inference.evaluation import estimate, needed_families
 from ...inference.mechanisms import CountMechanisms, Dag, Family
@@ -44,16 +44,16 @@ class CountedValues:
 
     def __call__(self, numbers: range) -> np.ndarray:
         batch = _Batch(self, numbers)
-        ranges = np.zeros((len(numbers), len(self.dags), 2))
-        for term in self.query:
+        ranges = np.zeros((len(self.query), len(numbers), len(self.dags), 2))
+        for term, own in zip(self.query, ranges, strict=True):
             known: dict[frozenset[Family], np.ndarray] = {}
             for position, dag in enumerate(self.dags):
                 families = needed_families((term,), dag)
                 if (key := frozenset(families)) not in known:
                     found = batch.together(term, families)
                     known[key] = batch.one_by_one(term, dag) if found is None else found
-                ranges[:, position] += known[key] if term.sign > 0 else -known[key][:, ::-1]
-        return ranges
+                own[:, position] = known[key]
+        return combined_range(self.query, list(ranges))
 
 
 class _Batch:
