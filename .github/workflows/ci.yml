@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # pip cannot install a shallow clone from its git URL
+          fetch-depth: 0 # the gate builds an earlier commit
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
