@@ -11,8 +11,8 @@ import maskedncm_fast as mf
 from attention_cases import forward_and_backward
 from bounding_cases import BarleyKernels
 from maskedncm_fast import _native, ops
-from maskedncm_fast.data.discrete.contingency import count_cells
 from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.kernels.count_cells import count_cells
 from valuation_cases import barley_mask, mmd_step, valuation_step
 
 

@@ -10,11 +10,11 @@ from maskedncm_fast._core.run import Run
 from maskedncm_fast.bounds.attention.family_rows import FamilyRows
 from maskedncm_fast.bounds.attention.method import families_of
 from maskedncm_fast.bounds.study import Problem, Study
-from maskedncm_fast.data.discrete.contingency import count_cells
 from maskedncm_fast.data.discrete.counts import count_table
 from maskedncm_fast.data.discrete.table import load_table
 from maskedncm_fast.inference.members import DagClass
 from maskedncm_fast.inference.query_text import as_query
+from maskedncm_fast.kernels.count_cells import count_cells
 from maskedncm_fast.models.attention.training import Trainer
 
 

@@ -12,7 +12,7 @@ from ..bounds.options import BoundOptions
 from ..bounds.preparation import open_study
 from ..bounds.result import Bounds
 from ..bounds.study import Search
-from ..data.discrete.table import Missing
+from ..data.options import Missing
 from ..discovery.cpdag.config import CpdagConfig
 from ..graphs.draft import Names
 from ..inference.query import Query

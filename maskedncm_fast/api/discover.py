@@ -10,6 +10,7 @@ from .._core.config import Config
 from .._core.errors import DataError, InputError, WarningLog, check_choice, check_seed, listing
 from .._native import resolve_backend
 from ..data.numeric.table import Missing, read_numeric
+from ..data.options import TableOptions
 from ..discovery.request import Request
 from ..discovery.result import Callback, Structure
 from ..discovery.structural.config import StructuralConfig
@@ -92,16 +93,8 @@ def discover(
             chosen = backend_on(backend, device, "acyclicity")
 
     warnings = WarningLog()
-    table = read_numeric(
-        data,
-        warnings,
-        columns=columns,
-        categorical=categorical,
-        missing=missing,
-        na_values=na_values,
-        names=names,
-        weights=weights,
-    )
+    reading = TableOptions(names=names, weights=weights, missing=missing, na_values=na_values)
+    table = read_numeric(data, warnings, reading, columns=columns, categorical=categorical)
     if len(table.columns) < 2:
         usable = f"only {listing(table.names)}" if table.names else "none"
         raise DataError(f"A graph needs two usable columns, and the data has {usable}. Add more.")

@@ -9,10 +9,9 @@ from .._core.backend import Backend
 from .._core.errors import InputError, WarningLog, check_choice, check_real, listing
 from ..data.numeric.checks import warn_of_copied_rows, warn_of_extremes
 from ..data.numeric.table import Missing, read_numeric
-from ..data.rows import weights_column
+from ..data.options import TableOptions
 from ..data.sources.cells import state_key
-from ..data.sources.frames import read_frame
-from ..data.sources.table_file import ReadLog
+from ..data.sources.frames import open_table
 from ..effects.adjustment import adjustment_set
 from ..effects.config import EffectConfig
 from ..effects.estimate import estimate_effect
@@ -78,34 +77,24 @@ def effect(
 
     treatment, outcome, warnings = str(treatment), str(outcome), WarningLog()
     covariates = _checked_roles(treatment, outcome, covariates)
-    needed, names, reading = [treatment, outcome], settled_names(names), ReadLog(warnings)
+    needed, names = [treatment, outcome], settled_names(names)
     if graph is not None:
         graph = graph_for(data, graph, names, convention)
         check_graph_is_named(graph, needed)
-        if covariates is None:
+        available = covariates
+        if available is None:
             # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
-            wanted = [*graph.nodes, *needed, *map(str, categorical)]
-            wanted += map(str, na_values if isinstance(na_values, Mapping) else ())
-            wanted += filter(None, [weights_column(weights)])
-            data = read_frame(data, columns=wanted, names=names, reading=reading)
-            names = None
-        available = list(data.columns) if covariates is None else covariates
+            opened = open_table(data, [*graph.nodes, *needed], names)
+            data, available = opened.data, opened.found
         available = [name for name in available if name not in graph.latent]
         if unknown := [name for name in covariates or () if name not in graph.nodes]:
             warnings.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
         covariates = adjustment_set(graph, treatment, outcome, available, warnings)
         needed += covariates
 
+    reading = TableOptions(names=names, weights=weights, missing=missing, na_values=na_values)
     table = read_numeric(
-        data,
-        warnings,
-        columns=covariates,
-        needed=needed,
-        categorical=categorical,
-        missing=missing,
-        na_values=na_values,
-        names=names,
-        weights=weights,
+        data, warnings, reading, columns=covariates, needed=needed, categorical=categorical
     )
     study = Study(table, treatment, outcome, treated)
     warn_of_extremes(table, warnings, "distort the estimate")
@@ -116,7 +105,7 @@ def effect(
     codes = {name: _numeric_codes(na_values, name) for name in found.adjusted_for}
     return replace(
         found,
-        notes=(*reading.notes, *table.notes),
+        notes=table.notes,
         _missing_codes=tuple((name, own) for name, own in codes.items() if own),
     )
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from .._core.backend import Backend
 from .._core.errors import WarningLog
-from ..data.discrete.sample import load_sample
-from ..data.discrete.table import Missing, TableOptions
+from ..data.discrete.table import load_table
+from ..data.options import Missing, TableOptions
 from ..discovery.cpdag.config import CpdagConfig
 from ..discovery.cpdag.learner import Learner
 from ..graphs.draft import Names
@@ -49,12 +49,15 @@ def learn_cpdag(
     settings = settings if score is None else replace(settings, score=score)  # type: ignore[arg-type]
     run, known = choose_run(backend, device, seed, progress), as_knowledge(knowledge)
     reading = TableOptions(
-        names=settled_names(names), weights=weights, missing=missing, na_values=na_values, bins=bins
+        names=settled_names(names),
+        weights=weights,
+        missing=missing,
+        na_values=na_values,
+        bins=bins,
+        sampling_weights=sampling_weights,
     )
     warnings, variables = WarningLog(), variable_names(columns)
-    sample = load_sample(
-        data, variables, (), sampling_weights, None, run.backend, warnings, reading
-    )
-    sizes = {name: len(states) for name, states in sample.table.states.items()}
-    learner = Learner(sizes, known, sample.efficiency, settings, run.backend, run.seed)
-    return learner.learn(sample, warnings, progress)
+    table = load_table(data, variables, (), reading, backend=run.backend, warnings=warnings)
+    sizes = {name: len(states) for name, states in table.states.items()}
+    learner = Learner(sizes, known, table.efficiency, settings, run.backend, run.seed)
+    return learner.learn(table, warnings, progress)

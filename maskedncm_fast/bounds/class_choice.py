@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._core.errors import InputError, WarningLog
-from ..data.discrete.sample import Sample, load_sample
+from ..data.discrete.table import Table, load_table
 from ..discovery.cpdag.learner import Learner
 from ..graphs.graph import Graph
 from ..graphs.job_input import check_graph_is_named, graph_for, variable_names
@@ -20,7 +20,7 @@ class ChosenClass:
 
     dag_class: DagClass
     is_learned: bool = False
-    sample: Sample | None = None
+    table: Table | None = None
     learner: Learner | None = None
     warnings: tuple[str, ...] = ()
 
@@ -39,16 +39,15 @@ def choose_class(data: Any, graph: Any, options: BoundOptions) -> ChosenClass:
 
     nodes = variable_names(options.columns) if given is None else given.nodes
     warnings, run = WarningLog(), options.run
-    design = options.sampling_weights, options.cluster
-    sample = load_sample(data, nodes, (), *design, run.backend, warnings, options.reading)
-    sizes = {name: len(states) for name, states in sample.table.states.items()}
+    table = load_table(data, nodes, (), options.reading, backend=run.backend, warnings=warnings)
+    sizes = {name: len(states) for name, states in table.states.items()}
     settings = options.learning_config, run.backend, run.seed
-    learner = Learner(sizes, options.known, sample.efficiency, *settings)
+    learner = Learner(sizes, options.known, table.efficiency, *settings)
     if given is None:
-        dag_class = DagClass(learner.learn(sample, warnings, run.progress))
+        dag_class = DagClass(learner.learn(table, warnings, run.progress))
     else:
         dag_class = _narrowed(given, options)
-    return ChosenClass(dag_class, given is None, sample, learner, tuple(warnings))
+    return ChosenClass(dag_class, given is None, table, learner, tuple(warnings))
 
 
 def _narrowed(graph: Graph, options: BoundOptions) -> DagClass:

@@ -9,7 +9,7 @@ from .._core.config import Config
 from .._core.errors import InputError, suggestion
 from .._core.run import Run
 from .._core.tasks import check_executor
-from ..data.discrete.table import Missing, TableOptions
+from ..data.options import Missing, TableOptions
 from ..discovery.cpdag.config import CpdagConfig
 from ..graphs.draft import Names
 from ..graphs.job_input import settled_names
@@ -74,6 +74,8 @@ class BoundOptions:
                 missing=self.missing,
                 na_values=self.na_values,
                 bins=self.bins,
+                sampling_weights=self.sampling_weights,
+                cluster=self.cluster,
             ),
             resampling=ResamplingPlan.of(
                 self.confidence, self.resamples, self.relearn, self.retrain, self.cluster

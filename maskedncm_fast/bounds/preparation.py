@@ -7,13 +7,13 @@ import numpy as np
 
 from .._core.errors import WarningLog
 from ..data.discrete.contingency import group_rows
-from ..data.discrete.counting import Source
+from ..data.discrete.counting import TableCounter
 from ..data.discrete.counts import Counts, count_table, maximal_groups
 from ..data.discrete.encoding import code_type
 from ..data.discrete.grouped_counts import count_by_group
-from ..data.discrete.sample import Sample, load_sample
-from ..data.discrete.table import Table
-from ..data.discrete.vectors import Vectors, count_nodes
+from ..data.discrete.table import Table, load_table
+from ..data.discrete.vectors import Vectors
+from ..data.sources.frames import open_table
 from ..inference.query import Query
 from .class_choice import ChosenClass
 from .intervals.plan import Resampler
@@ -33,24 +33,27 @@ def open_study(
     Only the `required` variables must be usable. By default they are those that the queries need.
     """
     dag_class, run, warnings = chosen.dag_class, options.run, WarningLog(chosen.warnings)
-    nodes, sample = dag_class.graph.nodes, chosen.sample
+    nodes, table, reading = dag_class.graph.nodes, chosen.table, options.reading
     needed = set[str]().union(*(options.solver.needed_variables(dag_class, q) for q in queries))
-    needs_rows = options.resampling is not None or options.sampling_weights is not None
-
-    def count(vectors: Vectors) -> Counts:
-        nonlocal sample
-        columns = vectors.columns(sorted(needed if required is None else required))
-        wanted = columns, vectors.columns(nodes)
-        bags = [vectors.columns(bag) for bag in dag_class.bags(options.solver.leaves_the_class)]
-        if chosen.sample is None and needs_rows:
-            design = options.sampling_weights, options.cluster
-            sample = load_sample(data, *wanted, *design, run.backend, warnings, options.reading)
-        if sample is not None:
-            return count_table(sample.table, bags, run.backend)
-        source = Source(data, *wanted, bags, run.backend, options.reading)
-        return source.count(warnings, options.executor, run.progress)
-
-    counts = count_nodes(data, nodes, options.vectors, count)
+    header: Iterable[str] = ()
+    if table is None:
+        opened = open_table(
+            data, Vectors.of(options.vectors, nodes, ()).columns(nodes), reading.names
+        )
+        data, header = opened.data, opened.header
+    vectors = Vectors.of(options.vectors, nodes, header)
+    wanted = (
+        vectors.columns(sorted(needed if required is None else required)),
+        vectors.columns(nodes),
+    )
+    bags = [vectors.columns(bag) for bag in dag_class.bags(options.solver.leaves_the_class)]
+    if table is None and options.resampling is not None:
+        table = load_table(data, *wanted, reading, backend=run.backend, warnings=warnings)
+    if table is None:
+        counter = TableCounter(data, *wanted, bags, run.backend, reading)
+        counts = vectors.joined(counter.count(warnings, options.executor, run.progress))
+    else:
+        counts = vectors.joined(count_table(table, bags, run.backend))
     study = Study(
         dag_class,
         counts,
@@ -58,7 +61,7 @@ def open_study(
         warnings=warnings,
         knowledge=options.known,
         learned=chosen.is_learned,
-        resampler=_resampler(sample, counts, needed, chosen, options) if sample else None,
+        resampler=_resampler(table, counts, needed, chosen, options) if table else None,
     )
     if options.experiments is None:
         return study
@@ -68,7 +71,7 @@ def open_study(
 
 
 def _resampler(
-    sample: Sample, counts: Counts, needed: set[str], chosen: ChosenClass, options: BoundOptions
+    table: Table, counts: Counts, needed: set[str], chosen: ChosenClass, options: BoundOptions
 ) -> Resampler | None:
     plan, run = options.resampling, options.run
     if plan is None:
@@ -76,9 +79,9 @@ def _resampler(
     learner = chosen.learner if plan.relearn else None
     bags = maximal_groups([name for name in bag.names if name in needed] for bag in counts.bags)
     bags = [learner.names] if learner else bags
-    codes = {name: _codes_of(name, sample.table, counts) for name in set().union(*bags)}
-    grouped = count_by_group(sample, codes, counts.states, bags, run.seed, run.backend)
-    clusters = None if sample.clusters is None else int(sample.clusters.max()) + 1
+    codes = {name: _codes_of(name, table, counts) for name in set().union(*bags)}
+    grouped = count_by_group(table, codes, counts.states, bags, run.seed, run.backend)
+    clusters = None if table.clusters is None else int(table.clusters.max()) + 1
     return Resampler(plan, grouped, clusters, learner.relearn if learner else None)
 
 

@@ -13,7 +13,7 @@ from .._core.errors import listing
 from .._core.plain import plain
 from .._core.presentable import Presentable
 from ..data.numeric.table import NumericColumn, encode_rows
-from ..data.rows import MissingCodes
+from ..data.rows.missing_codes import MissingCodes
 from ..data.sources.frames import read_frame
 from .basis import Engine
 from .outcome import OutcomeSurfaces

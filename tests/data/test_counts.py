@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskedncm_fast import _native
-from maskedncm_fast.data.discrete.contingency import count_cells, group_rows
+from maskedncm_fast.data.discrete.contingency import group_rows
 from maskedncm_fast.data.discrete.counts import count_table
 from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.kernels.count_cells import count_cells
 from threads import two_threads
 
 

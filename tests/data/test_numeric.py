@@ -6,6 +6,7 @@ import maskedncm_fast as mf
 from maskedncm_fast._core.errors import WarningLog
 from maskedncm_fast.data.numeric import table as numeric
 from maskedncm_fast.data.numeric.table import encode_rows, read_numeric
+from maskedncm_fast.data.options import TableOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
 ROWS = 3000
@@ -84,7 +85,7 @@ def test_a_shared_outlier_does_not_make_a_copy(frame):
 
 def test_dropping_rows_with_missing_codes(frame, small_chunks):
     frame["x"] = np.where(np.arange(ROWS) % 10, 1, -9)  # constant once those rows are gone
-    table = read_numeric(frame, WarningLog(), missing="drop", na_values={"x": -9})
+    table = read_numeric(frame, WarningLog(), TableOptions(missing="drop", na_values={"x": -9}))
     assert (table.rows, table.dropped_rows) == (2700, 300)
     assert np.array_equal(table.values()[:, 3], frame["size"][frame["x"] > 0])
 
@@ -92,8 +93,10 @@ def test_dropping_rows_with_missing_codes(frame, small_chunks):
 def test_weights_repeat_rows(frame, small_chunks):
     counts = frame.pop("count")
     expected = read_numeric(frame.loc[frame.index.repeat(counts)], WarningLog()).values()
-    assert np.array_equal(read_numeric(frame, WarningLog(), weights=counts).values(), expected)
-    by_name = read_numeric(frame.assign(n=counts), WarningLog(), weights="n")
+    assert np.array_equal(
+        read_numeric(frame, WarningLog(), TableOptions(weights=counts)).values(), expected
+    )
+    by_name = read_numeric(frame.assign(n=counts), WarningLog(), TableOptions(weights="n"))
     assert np.array_equal(by_name.values(), expected)
 
 
@@ -118,6 +121,6 @@ def test_a_streamed_file_gives_the_graph_of_its_rows(tmp_path, small_chunks, mon
 def test_a_word_for_missing_leaves_the_files_decimal_mark_in_force(tmp_path):
     (tmp_path / "t.csv").write_text("a;b\n1.250;1,5\nk.A.;2\n1.000;10,5\n1;3\n7;k.A.\n")
     file = mf.TableFile(tmp_path / "t.csv", decimal=",")
-    table = read_numeric(file, WarningLog(), na_values="k.A.", missing="drop")
+    table = read_numeric(file, WarningLog(), TableOptions(na_values="k.A.", missing="drop"))
     assert table.values().tolist() == [[1250, 1.5], [1000, 10.5], [1, 3]]
     assert table.notes[0] == "`na_values` marked values as missing: 1 in 'a', 1 in 'b'."

@@ -4,11 +4,11 @@ import pytest
 
 import maskedncm_fast as mf
 from maskedncm_fast import _native
-from maskedncm_fast._core.errors import DataError
-from maskedncm_fast.data.discrete import streaming
+from maskedncm_fast._core.errors import DataError, WarningLog
 from maskedncm_fast.data.discrete.streaming import TableStream
 from maskedncm_fast.data.discrete.table import load_table
-from maskedncm_fast.data.sources import text_blocks
+from maskedncm_fast.data.options import TableOptions
+from maskedncm_fast.data.sources import frames, text_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows were dropped")
 
@@ -19,7 +19,7 @@ GAPS = pd.DataFrame(
 
 
 def load(data, *columns, **options):
-    return load_table(data, *columns, backend=BACKEND, **options)
+    return load_table(data, *columns, options=TableOptions(**options), backend=BACKEND)
 
 
 def column(table, name):
@@ -74,7 +74,7 @@ def test_weights_and_the_states_of_rows_that_never_occur():
         ({"weights": pd.Series([1, 2, 3], [2, 1, 0])}, "another index"),
         ({"weights": "word"}, "'x' in row 1"),
         ({"weights": "wordy"}, "Did you mean 'word'"),
-        ({"weights": "a"}, "both a node and the weights"),
+        ({"weights": "a"}, "both a variable and the weights"),
         ({"missing": "ignore"}, "`missing` cannot be"),
         ({"na_values": {"aa": 1}}, "Did you mean 'a'"),
         ({"na_values": [1, 2, 3], "missing": "drop"}, "No row is left"),
@@ -123,7 +123,7 @@ def test_likely_slips_in_labels_are_doubted(labels, warning):
 def test_a_stream_adds_up_to_the_whole_table(tmp_path, monkeypatch, kind, missing):
     monkeypatch.setattr(text_blocks, "FIRST_BLOCK_BYTES", 500)
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 4000)
-    monkeypatch.setattr(streaming, "_SLICE_CELLS", 1)
+    monkeypatch.setattr(frames, "_SLICE_CELLS", 1)
     rows = np.arange(1500)
     frame = pd.DataFrame(
         {
@@ -143,7 +143,7 @@ def test_a_stream_adds_up_to_the_whole_table(tmp_path, monkeypatch, kind, missin
     options = {"weights": "n", "missing": missing, "na_values": -9}
 
     whole = load(data, *columns, **options)
-    stream = TableStream(data, *columns, backend=BACKEND, **options)
+    stream = TableStream(data, *columns, TableOptions(**options), BACKEND, WarningLog())
     chunks = list(stream)
     ending = stream.finish()
     assert len(chunks) > 1

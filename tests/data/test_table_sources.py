@@ -7,6 +7,7 @@ import torch
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import DataError
 from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.data.options import TableOptions
 from maskedncm_fast.data.sources.frames import read_frame
 
 FRAME = pd.DataFrame(
@@ -19,8 +20,8 @@ FRAME = pd.DataFrame(
 )
 
 
-def decoded(data, **options):
-    table = load_table(data, backend="reference", **options)
+def decoded(data, required=None, **options):
+    table = load_table(data, required, options=TableOptions(**options), backend="reference")
     return {n: table.states[n][table.codes[i]].tolist() for i, n in enumerate(table.names)}
 
 

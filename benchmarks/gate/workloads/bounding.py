@@ -4,9 +4,9 @@ import numpy as np
 
 import maskedncm_fast as mf
 from bounding_cases import BarleyKernels
-from maskedncm_fast.data.discrete.contingency import count_cells
 from maskedncm_fast.data.discrete.table import load_table
 from maskedncm_fast.inference.elimination import marginal
+from maskedncm_fast.kernels.count_cells import count_cells
 from maskedncm_fast.models.attention.training import Trainer
 
 

@@ -12,9 +12,10 @@ from scipy.special import chdtri
 from ..._core.errors import DataError, InputError, WarningLog, suggestion
 from ...data.discrete.contingency import group_rows
 from ...data.discrete.counts import JointCounts, count_table
-from ...data.discrete.table import TableOptions, load_table
+from ...data.discrete.table import load_table
 from ...data.discrete.vectors import Vectors
-from ...data.rows import MissingCodes, weights_column
+from ...data.options import TableOptions, column_named_by
+from ...data.rows.missing_codes import MissingCodes
 from ...data.sources.frames import read_frame
 from ...data.sources.table_file import ReadLog
 from ...graphs.pdag import Pdag
@@ -40,7 +41,7 @@ def with_experiments(study: Study, experiments: Any, reading: TableOptions) -> S
         raise InputError(
             "`experiments` is a list of (intervention, table) pairs, as in [({'x': 0}, rows)]."
         )
-    if pairs and reading.get("bins") is not None:
+    if pairs and reading.bins is not None:
         raise InputError(
             "`bins` would cut each table at its own places. Cut `data` and the `experiments` at "
             "the same ones yourself, with pandas.cut."
@@ -83,8 +84,8 @@ def _count_experiment(
     observed, backend = study.counts, study.run.backend
     vectors = Vectors({node: tuple(rows.columns) for node, rows in observed.vectors.items()})
     columns, settings = vectors.columns(observed.states), {}
-    weights = weights_column(reading.get("weights"))
-    as_read = ReadLog(warnings, na_words=MissingCodes(reading.get("na_values")).words)
+    weights = column_named_by(reading.weights)
+    as_read = ReadLog(warnings, na_words=MissingCodes(reading.na_values).words)
     frame = read_frame(data, columns=[*columns, *([weights] if weights else [])], reading=as_read)
     for name, state in settings_of(do):
         observed.require([name])
@@ -94,15 +95,12 @@ def _count_experiment(
         settings[name] = state_code(name, state, observed.states[name])
         if name not in frame and name not in vectors and len(frame):
             frame = frame.assign(**{name: labels_of(observed.states[name])[settings[name]]})
-    table = load_table(
-        frame,
-        columns,
-        backend=backend,
+    options = TableOptions(
         weights=weights if weights in frame else None,
-        missing=reading.get("missing", "error"),
-        na_values=reading.get("na_values"),
-        warnings=warnings,
+        missing=reading.missing,
+        na_values=reading.na_values,
     )
+    table = load_table(frame, columns, (), options, backend=backend, warnings=warnings)
     groups = [vectors.columns(bag.names) for bag in observed.bags]
     own = vectors.joined(count_table(table, groups, backend))
 

@@ -34,7 +34,8 @@ class Bins:
         return any(isinstance(how, int) for how in (self._everywhere, *self._by_column.values()))
 
     def check_columns(self, header: Collection[str]) -> None:
-        for name in self._by_column.keys() - set(header):
+        if unknown := self._by_column.keys() - set(header):
+            name = min(unknown)
             raise DataError(f"`bins` names {name!r}, not a column. {suggestion(name, header)}")
 
     def cut(self, name: str, column: pd.Series, weights: np.ndarray | None) -> pd.Series:
@@ -42,7 +43,7 @@ class Bins:
         is_named = name in self._by_column
         if how is None or (column.dtype.kind not in "iuf" and not is_named):
             return column
-        values = _measurements(name, column)
+        values = measurements(name, column)
         present = ~np.isnan(values)
         counts = np.ones(present.sum()) if weights is None else weights[present]
         if not present.any():
@@ -53,7 +54,8 @@ class Bins:
             if not (is_named or is_fine or looks_continuous(distinct, int(counts.sum()))):
                 return column
             how = _quantile_edges(distinct, np.bincount(which, counts), how)
-        for value in values[(values < how[0]) | (values > how[-1])][:1]:
+        if len(outside := values[(values < how[0]) | (values > how[-1])]):
+            value = outside[0]
             raise DataError(
                 f"The column {name!r} holds {value:g}, outside its bins, which run from {how[0]:g} "
                 f"to {how[-1]:g}. The edges include the outer two, which may be -inf and inf."
@@ -91,13 +93,13 @@ def _edges(name: Any, given: Any) -> np.ndarray:
     return edges
 
 
-def _measurements(name: str, column: pd.Series) -> np.ndarray:
+def measurements(name: str, column: pd.Series) -> np.ndarray:
     if column.dtype.kind not in "biuf":
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
-        for word in column[numbers.isna() & column.notna()][:1]:
+        if len(words := column[numbers.isna() & column.notna()]):
             raise DataError(
-                f"The column {name!r} holds {word!r}, and only numbers can be cut into bins. If "
-                "that means missing, name it in `na_values`."
+                f"The column {name!r} holds {words.iloc[0]!r}, and only numbers can be averaged or "
+                "cut into bins. If that means missing, name it in `na_values`."
             )
         column = numbers
     values = column.to_numpy(np.float64, na_value=np.nan)

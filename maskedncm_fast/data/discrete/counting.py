@@ -12,6 +12,7 @@ from ..._core.backend import ChosenBackend
 from ..._core.errors import DataError, QuietWarningLog, WarningLog
 from ..._core.progress import progress_bar
 from ..._core.tasks import run_tasks
+from ..options import TableOptions
 from ..sources.files import Part, table_files, table_parts, warn_of_repeated_rows
 from ..sources.frames import as_table_file
 from .counts import Counts, JointCounts, count_table, maximal_groups
@@ -24,7 +25,7 @@ _MOST_UNMERGED = 64
 
 
 @dataclass(frozen=True)
-class Source:
+class TableCounter:
     """A table, the columns wanted from it, and the groups of them to count."""
 
     data: Any
@@ -32,14 +33,14 @@ class Source:
     optional: Sequence[str]
     groups: Sequence[Sequence[str]]
     backend: ChosenBackend
-    reading: Mapping[str, Any]  # the keys of `TableOptions`
+    options: TableOptions
 
     def count(
         self, warnings: WarningLog, executor: Any = None, progress: bool | None = None
     ) -> Counts:
         """Large files are read once, in chunks. An executor shares out their parts."""
         file = as_table_file(self.data)
-        streams = can_stream(self.reading.get("weights"), self.reading.get("bins"))
+        streams = can_stream(self.options)
         files = table_files(file.path) if file and streams else []
         parts = table_parts(file.path) if file and streams and executor is not None else []
         if file and len(parts) > 1:
@@ -48,7 +49,7 @@ class Source:
             # A worker may run in another folder.
             sent = replace(self, data=replace(file, path=Path(file.path).expanduser().absolute()))
             with progress_bar("Counting", len(parts), progress, "part") as bar:
-                results = run_tasks(executor, Source._count_part, parts, sent)
+                results = run_tasks(executor, TableCounter._count_part, parts, sent)
                 for part, (seen, counts) in zip(parts, results, strict=True):
                     if seen and stream.can_absorb(seen):
                         recoding = stream.absorb(seen)
@@ -63,20 +64,18 @@ class Source:
         else:
             columns = self.required, self.optional
             table = load_table(
-                self.data, *columns, backend=self.backend, warnings=warnings, **self.reading
+                self.data, *columns, self.options, backend=self.backend, warnings=warnings
             )
             return count_table(table, self.groups, self.backend)
-        ending = stream.finish()
-        recoding = {name: np.argsort(order) for name, order in ending.orders.items()}
-        tally.merge(ending.states)
-        counts = _recoded(tally.pieces[0], recoding, ending.states)
-        return replace(counts, unusable=ending.unusable, notes=ending.notes)
+        summary = stream.finish()
+        recoding = {name: np.argsort(order) for name, order in summary.orders.items()}
+        tally.merge(summary.states)
+        counts = _recoded(tally.pieces[0], recoding, summary.states)
+        return replace(counts, unusable=summary.unusable, notes=summary.notes)
 
     def _stream(self, warnings: WarningLog) -> TableStream:
         columns = self.required, self.optional
-        return TableStream(
-            self.data, *columns, backend=self.backend, warnings=warnings, **self.reading
-        )
+        return TableStream(self.data, *columns, self.options, self.backend, warnings)
 
     def _add(self, tally: "_Tally", chunks: Iterable[Table], progress: bool | None) -> None:
         with progress_bar("Counting", None, progress, "row") as bar:

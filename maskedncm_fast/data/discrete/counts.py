@@ -12,7 +12,8 @@ import pandas as pd
 
 from ..._core.backend import ChosenBackend
 from ..._core.errors import DataError
-from .contingency import count_cells, group_rows
+from ...kernels.count_cells import count_cells
+from .contingency import group_rows
 from .encoding import code_type
 from .table import Table
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ... import _native
 from ..._core.backend import ChosenBackend
 from ..._core.errors import DataError, listing
+from ...kernels.small_numbers import encode_small_numbers, states_of_codes
 
 MOST_STATES = 2**16
 MISSING_STATE = "missing"
@@ -83,13 +83,11 @@ def _encode_small_numbers(
         values = values.copy()
     if dtype.itemsize == 1:
         codes = values.view(np.uint8)
-        count = int(_native.call("states_of_codes", codes))
+        count = states_of_codes(codes)
         if count > 0 and (dtype.kind != "b" or count <= 2):
             return _counting_numbers(count, dtype).view(), codes
-    found = np.empty(256, np.int64)
-    numbers = values.view(np.uint8) if values.dtype == bool else values
-    count = int(_native.call("encode_small_numbers", numbers, slot, found))
-    return (pd.Index(found[:count].astype(dtype)), slot) if count else None
+    found = encode_small_numbers(values.view(np.uint8) if values.dtype == bool else values, slot)
+    return (pd.Index(found.astype(dtype)), slot) if len(found) else None
 
 
 @cache

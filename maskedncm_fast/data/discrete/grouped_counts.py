@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 
 from ..._core.backend import ChosenBackend
+from ...kernels.count_cells import count_cells
 from ...reference.random import random_bits
-from .contingency import count_cells, group_rows
+from .contingency import group_rows
 from .counts import Counts, JointCounts, unravel
-from .sample import Sample
+from .table import Table
 
 MOST_GROUPS = 1023  # and one more for what does not vary between resamples
 _MOST_DENSE_CELLS = 2**18  # of one bag over all groups
@@ -61,15 +62,15 @@ class GroupedCounts:
 
 
 def count_by_group(
-    sample: Sample,
+    table: Table,
     lines: Mapping[str, np.ndarray],
     states: Mapping[str, pd.Index],
     bags: Sequence[tuple[str, ...]],
     seed: int,
     backend: ChosenBackend,
 ) -> GroupedCounts:
-    """`lines` holds the codes of each variable in the sample's rows."""
-    rows, weights, group, groups = _deal(sample, np.random.default_rng([seed, _DEALING]))
+    """`lines` holds the codes of each variable in the table's rows."""
+    rows, weights, group, groups = _deal(table, np.random.default_rng([seed, _DEALING]))
     names = sorted({name for bag in bags for name in bag})
     places = {name: place for place, name in enumerate(names)}
     # The group is two more columns, so that the codes can stay one byte wide.
@@ -83,10 +84,10 @@ def count_by_group(
         own_sizes = [sizes[column] for column in columns]
         if math.prod(own_sizes) * width <= _MOST_DENSE_CELLS:
             with_group = [*columns, len(names), len(names) + 1]
-            table = count_cells(codes, sizes, [with_group], weights, backend)[0].reshape(-1, width)
-            seen = np.flatnonzero(table.any(axis=1))
+            cells = count_cells(codes, sizes, [with_group], weights, backend)[0].reshape(-1, width)
+            seen = np.flatnonzero(cells.any(axis=1))
             distinct = unravel(seen, own_sizes).astype(codes.dtype)
-            return GroupedBag(bag, distinct, table[seen, : groups + 1])
+            return GroupedBag(bag, distinct, cells[seen, : groups + 1])
 
         from scipy.sparse import csr_array  # only now, as it is slow to import
 
@@ -99,7 +100,7 @@ def count_by_group(
 
 
 def _deal(
-    sample: Sample, rng: np.random.Generator
+    table: Table, rng: np.random.Generator
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray, int]:
     """Cut rows into pieces. Returns each one's row, weight and group, and the number of groups."""
 
@@ -108,10 +109,10 @@ def _deal(
             return rng.integers(0, MOST_GROUPS, units, np.uint16), MOST_GROUPS
         return (rng.permutation(units) % MOST_GROUPS).astype(np.uint16), min(units, MOST_GROUPS)
 
-    table, repeats = sample.table, sample.repeats
-    if sample.clusters is not None:
-        group, groups = groups_of(int(sample.clusters.max()) + 1)
-        return None, table.weights, group[sample.clusters], groups
+    repeats = table.repeats
+    if table.clusters is not None:
+        group, groups = groups_of(int(table.clusters.max()) + 1)
+        return None, table.weights, group[table.clusters], groups
     if repeats is None or table.weights is None:
         return None, table.weights, *groups_of(table.rows)
     # A row seen m times is m units. Where that is too many, k pieces of size sqrt(m / k) vary just

@@ -2,69 +2,30 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..._core.backend import ChosenBackend
-from ..._core.errors import DataError, InputError, WarningLog
-from ..rows import weights_column
+from ..._core.errors import DataError, WarningLog
+from ..options import TableOptions
 from ..sources.cells import label_text, state_key
-from ..sources.files import Part, file_chunks, table_files
-from ..sources.frames import as_table_file, check_not_empty, read_frame
-from ..sources.memory import frame_of
-from ..sources.table_file import ReadLog
+from ..sources.files import Part
+from ..sources.frames import as_table_file, iter_frames
 from .binning import Bins
 from .encoding import MISSING_STATE, code_type, refuse_continuous, refuse_too_many, sort_states
-from .table import Table, TableEncoder, TableOptions
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-__all__ = ["Ending", "TableStream", "can_stream", "iter_frames", "table_files"]
-
-_SLICE_CELLS = 2**22
-
-
-def iter_frames(
-    data: Any,
-    columns: Collection[str] | None = None,
-    *,
-    names: Any = None,
-    reading: ReadLog | None = None,
-    part: Part | None = None,
-) -> Iterator[pd.DataFrame]:
-    """The rows of a file, a folder or a table in memory, a few million cells at a time.
-
-    `part` narrows a file or a folder to one of its parts. A column's type can differ between the
-    chunks of a text file. When the table has none of the `columns`, there is one empty frame.
-    """
-    reading = reading or ReadLog()
-    file = as_table_file(data)
-    if file is None:
-        frame = read_frame(data, columns=columns, names=names, reading=reading)
-        step = max(_SLICE_CELLS // max(frame.shape[1], 1), 1024)
-        yield from (frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step))
-        return
-    is_empty = True
-    for chunk in file_chunks(file, columns, names, reading, part=part):
-        is_empty = False
-        yield frame_of(chunk)
-    if is_empty and part is None:  # other parts may have rows
-        check_not_empty(columns, reading)
-        yield pd.DataFrame()
+from .table import Table, TableEncoder
 
 
 @dataclass(frozen=True, eq=False)
-class Ending:
+class StreamSummary:
     """What a stream knows after its last chunk."""
 
     states: dict[str, pd.Index]  # as `load_table` gives them
     orders: dict[str, np.ndarray]  # counts.take(orders[name], axis) puts an axis in that order
     unusable: dict[str, str]
     notes: tuple[str, ...]
-    sample_size: int
 
 
 class TableStream:
@@ -78,18 +39,13 @@ class TableStream:
     def __init__(
         self,
         data: Any,
-        required: Sequence[str] | None = None,
-        optional: Sequence[str] = (),
-        *,
+        required: Sequence[str] | None,
+        optional: Sequence[str],
+        options: TableOptions,
         backend: ChosenBackend,
-        warnings: WarningLog | None = None,
-        **options: "Unpack[TableOptions]",
+        warnings: WarningLog,
     ) -> None:
-        self._encoder = TableEncoder(required, optional, backend, warnings, **options)
-        if not can_stream(options.get("weights"), options.get("bins")):
-            raise InputError(
-                "A streamed table needs its `weights` as a column's name, and its `bins` as edges."
-            )
+        self._encoder = TableEncoder(required, optional, options, backend, warnings)
         self._data = data
         self._seen: dict[str, _SeenStates] = {}
 
@@ -100,9 +56,9 @@ class TableStream:
         """Those of the next part, or of the whole table."""
         encoder, from_file = self._encoder, as_table_file(self._data) is not None
         for frame in iter_frames(
-            self._data, encoder.columns, names=encoder.names, reading=encoder.reading, part=part
+            self._data, encoder.rows.columns, encoder.options.names, encoder.rows.log, part
         ):
-            table = encoder.encode(frame, from_file=from_file, is_chunk=True)
+            table = encoder.encode(frame, from_file=from_file, is_batch=True)
             if not table.rows:
                 continue
             codes = list(table.codes)
@@ -121,7 +77,7 @@ class TableStream:
     def can_absorb(self, other: "TableStream") -> bool:
         """False when `other` found a new fault, whose row it counted from the start of its part."""
         own = self._encoder
-        return not own.rows_read or other._encoder.unusable.keys() <= own.unusable.keys()
+        return not own.rows.rows_read or other._encoder.unusable.keys() <= own.unusable.keys()
 
     def absorb(self, other: "TableStream") -> dict[str, np.ndarray]:
         """Take in what a stream over the next part has seen. Returns its codes' numbers here."""
@@ -134,7 +90,7 @@ class TableStream:
     def __getstate__(self) -> dict[str, Any]:
         return {"_encoder": self._encoder, "_seen": self._seen}  # all that `absorb` reads
 
-    def finish(self) -> Ending:
+    def finish(self) -> StreamSummary:
         encoder = self._encoder
         states, orders = {}, {}
         for name, seen in self._seen.items():
@@ -143,21 +99,19 @@ class TableStream:
             try:
                 if not seen.are_declared and name not in encoder.bins.notes:
                     real = seen.labels[seen.labels.astype(object) != MISSING_STATE]
-                    refuse_continuous(name, real, encoder.sample_size)
+                    refuse_continuous(name, real, encoder.rows.sample_size)
             except DataError as error:
                 if encoder.required is None or name in encoder.required:
                     raise
                 encoder.unusable[name] = str(error)
                 continue
-            states[name], orders[name] = seen.in_order(encoder.missing == "state")
-        encoder.finish(states)
-        return Ending(states, orders, encoder.unusable, encoder.notes(), encoder.sample_size)
+            states[name], orders[name] = seen.in_order(encoder.options.missing == "state")
+        return StreamSummary(states, orders, encoder.unusable, encoder.finish(states))
 
 
-def can_stream(weights: Any, bins: Any) -> bool:
-    """Whether these options can be applied a chunk at a time. Quantiles and arrays cannot."""
-    is_array = weights is not None and weights_column(weights) is None
-    return not is_array and not Bins(bins).need_all_rows
+def can_stream(options: TableOptions) -> bool:
+    """Whether these options can be applied a batch at a time. Quantiles and arrays cannot."""
+    return not options.needs_all_rows and not Bins(options.bins).need_all_rows
 
 
 class _SeenStates:

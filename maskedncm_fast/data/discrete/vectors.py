@@ -2,19 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import DataError, InputError, QuietWarningLog, suggestion
-from ..sources.files import file_chunks
-from ..sources.frames import as_table_file
-from ..sources.memory import memory_frame
-from ..sources.table_file import ReadLog
+from ..._core.errors import DataError, InputError, suggestion
 from .contingency import group_rows
 from .counts import Counts, JointCounts
 from .encoding import code_type, refuse_too_many
@@ -49,9 +44,9 @@ class Vectors(dict[str, tuple[str, ...]]):
                 raise InputError(f"`vectors` gives {node!r} {own!r}. Give it a list of columns.")
             found[str(node)] = tuple(map(str, own))
         vectors = Vectors(sorted(found.items()))
-        for column, owners in Counter(vectors.columns(nodes) if vectors else ()).most_common(1):
-            if owners > 1:
-                raise InputError(f"`vectors` uses the column {column!r} twice. Give it one node.")
+        uses = Counter(vectors.columns(nodes) if vectors else ())
+        if twice := [column for column, count in uses.items() if count > 1]:
+            raise InputError(f"`vectors` uses the column {twice[0]!r} twice. Give it one node.")
         return vectors
 
     def columns(self, nodes: Iterable[str]) -> list[str]:
@@ -98,37 +93,6 @@ class Vectors(dict[str, tuple[str, ...]]):
             lines.append(line.astype(code_type(len(states[name]))))
         sizes = [len(states[name]) for name in names]
         return JointCounts.tally(names, lines, sizes, bag.counts) if names else None
-
-
-def count_nodes(
-    data: Any, nodes: Sequence[str], given: Any, count: Callable[[Vectors], Counts]
-) -> Counts:
-    """The counts of `nodes`, where `count(vectors)` counts the columns that they own.
-
-    The header is searched for Z[0], Z[1] and so on only once some node's column has failed.
-    """
-    vectors, failure = Vectors.of(given, nodes, ()), None
-    try:
-        counts = count(vectors)
-    except DataError as error:
-        failure = error
-    if failure or counts.unusable:
-        found = Vectors.of(given, nodes, _header(data))
-        if found != vectors:
-            return found.joined(count(found))
-    if failure:
-        raise failure
-    return vectors.joined(counts)
-
-
-def _header(data: Any) -> list[str]:
-    reading = ReadLog(QuietWarningLog())
-    with suppress(InputError):
-        if file := as_table_file(data):
-            next(file_chunks(file, None, None, reading), None)
-        else:
-            memory_frame(data, (), None, reading)
-    return reading.header
 
 
 def joint_labels(node: str, rows: pd.DataFrame) -> pd.Index:

@@ -61,7 +61,8 @@ class NumericColumn:
 class ColumnSurvey:
     """Gathers one column's facts from chunks that have no missing values."""
 
-    def __init__(self, name: str, labelled: bool) -> None:
+    def __init__(self, name: str, labelled: bool, most_levels: int) -> None:
+        self._most_levels = most_levels
         self.name, self._labelled, self._rows = name, labelled, 0
         self._counts: Counter[Any] | None = Counter()  # None once there are too many values
         self._spellings: dict[Any, Any] = {}
@@ -93,13 +94,15 @@ class ColumnSurvey:
     def _count(self, values: pd.Series) -> None:
         if self._counts is None:
             return
+        holds_labels = self._labelled or not types.is_numeric_dtype(values.dtype)
+        most = self._most_levels if holds_labels else MOST_LEVELS
         # The first rows settle a continuous column without hashing the rest.
-        if len(values.iloc[: 4 * MOST_LEVELS].unique()) <= MOST_LEVELS:
+        if len(values.iloc[: 4 * most].unique()) <= most:
             counts = values.value_counts(sort=False)
             for label, count in counts[counts > 0].items():
                 # A text file's 1 is a number in a chunk of numbers, and text beside a word.
                 self._counts[self._spellings.setdefault(state_key(label), label)] += count
-            if len(self._counts) <= MOST_LEVELS:
+            if len(self._counts) <= most:
                 return
         self._counts = None
 

@@ -12,12 +12,21 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import DataError, InputError, WarningLog, check_choice, listing, suggestion
-from ..discrete.streaming import can_stream, iter_frames, table_files
-from ..rows import MissingCodes, frequencies, weights_column
-from ..sources.frames import as_table_file, read_frame
-from ..sources.table_file import ReadLog
-from .survey import ColumnKind, ColumnSurvey, NumericColumn, find_copies
+from ..._core.errors import (
+    DataError,
+    InputError,
+    QuietWarningLog,
+    WarningLog,
+    check_choice,
+    listing,
+)
+from ..options import TableOptions
+from ..rows.missing_codes import by_column
+from ..rows.selection import KeptRows, RowFilter
+from ..sources.files import table_files
+from ..sources.frames import as_table_file, iter_frames, read_frame
+from ..sources.matching import absent_column
+from .survey import MOST_LEVELS, ColumnKind, ColumnSurvey, NumericColumn, find_copies
 
 __all__ = ["ColumnKind", "Missing", "NumericColumn", "NumericTable", "encode_rows", "read_numeric"]
 
@@ -46,6 +55,9 @@ class NumericTable:
     sample: np.ndarray  # every row in order, or SAMPLE_ROWS of them drawn at random
     source: FrameSource
     notes: tuple[str, ...] = ()  # what the reading options did
+    # With a value for each row of `values()`.
+    sampling_weights: np.ndarray | None = None  # averaging one
+    clusters: np.ndarray | None = None  # numbered from 0
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -56,7 +68,7 @@ class NumericTable:
             yield self.sample
             return
         for frame in self.source():
-            yield encode_rows(self.columns, _complete_rows(frame, self.names), "the data")
+            yield encode_rows(self.columns, frame, "the data")
 
     def values(self) -> np.ndarray:
         return np.concatenate(list(self.chunks()))
@@ -72,55 +84,68 @@ class NumericTable:
 def read_numeric(
     data: Any,
     warnings: WarningLog,
+    options: TableOptions | None = None,
     *,
     columns: Sequence[str] | None = None,
     needed: Collection[str] = (),
     categorical: Collection[str] = (),
-    missing: Missing = "error",
-    na_values: Any = None,
-    names: Any = None,
-    weights: Any = None,
+    most_levels: int = MOST_LEVELS,
 ) -> NumericTable:
     """Check and survey `columns` of `data`, or all of them.
 
     A constant, a copy, an identifier or free text is left out with a warning, unless it is
     `needed`, which makes that an error. Numbers in the `categorical` columns are taken as labels.
-    `weights` says how many times each row was seen, or names the column that does.
+    A row with the frequency weight n comes n times.
     """
-    check_choice("missing", missing, ("error", "drop"))
+    options = options or TableOptions()
+    check_choice("missing", options.missing, ("error", "drop"))
     needed, labelled = _names("needed", needed), _names("categorical", categorical)
-    counted = weights_column(weights)
-    wanted = needed if counted is None else [*needed, counted]
-    chosen = None if columns is None else [*_names("columns", columns), *wanted]
-    codes = MissingCodes(na_values, counted)
-    reading = ReadLog(warnings, na_words=codes.words)
+    required = None if columns is None else [*_names("columns", columns), *needed]
+    # Gaps are always counted, so that one error can name all the columns that have them.
+    new_filter = partial(RowFilter, replace(options, missing="drop"), required, ())
+    rows, weights, clusters = new_filter(warnings), None, None
     source: FrameSource
-    if can_stream(weights, None) and _is_large_file(data):
-        source = partial(_streamed, data, chosen, names, reading, codes)
-        available = list(next(iter(source())).columns)
+    if not options.needs_all_rows and _is_large_file(data):
+        first_pass, source = (
+            _streamed(data, rows),
+            lambda: _streamed(data, new_filter(QuietWarningLog())),
+        )
     else:
-        frame = read_frame(data, columns=chosen, names=names, reading=reading)
-        source, available = partial(_slices, frame, codes), list(frame.columns)
-    header = list(dict.fromkeys([*reading.header, *available]))
-    codes.check_columns(header)
-    for name in [*(chosen or wanted), *labelled]:
-        if name not in available and (name not in header or name not in labelled):
-            raise DataError(f"The data has no column {name!r}. {suggestion(name, header)}")
-    if weights is not None:
-        if counted is None:
-            weights = frequencies(weights, frame)
-        source = partial(_repeated, source, weights)
-        available = [name for name in available if name != counted]
-    codes.counts.clear()  # of the look at the first chunk
-    table = _survey(source, available, needed, labelled, missing, warnings)
-    if codes.is_given:
-        reading.note(codes.note())
-    if table.dropped_rows:
-        reading.note(f"{table.dropped_rows:,} rows were dropped for missing values.")
-    if weights is not None:
-        origin = "`weights`" if counted is None else repr(counted)
-        reading.note(f"Weighted by {origin}, the rows stand for {table.rows:,}.")
-    return replace(table, notes=tuple(reading.notes))
+        kept = rows.apply(read_frame(data, rows.columns, options.names, rows.log))
+        first_pass, source = _slices(kept), partial(_slices, kept)
+        weights, clusters = _repeated(kept.sampling_weights, kept), _repeated(kept.clusters, kept)
+
+    surveys: dict[str, ColumnSurvey] = {}
+    sampler = _Sampler()
+    for frame in first_pass:
+        surveys = surveys or {
+            name: ColumnSurvey(name, name in labelled, most_levels) for name in frame.columns
+        }
+        for name, survey in surveys.items():
+            survey.add(frame[name])
+        sampler.add(frame)
+    if rows.gaps and options.missing == "error":
+        raise DataError(
+            f"Values are missing: {by_column(rows.gaps)}, of {rows.rows_read:,} rows. Fill them "
+            "in, leave those columns out, or pass missing='drop' to use only complete rows."
+        )
+    notes = rows.finish()
+    unread = [name for name in labelled if name not in rows.log.header]
+    if absent := [name for name in [*needed, *unread] if name not in surveys]:
+        raise absent_column(absent[0], needed, rows.log)
+    usable, sample = _usable_columns(surveys, sampler.rows(), needed, warnings)
+    names = {column.name for column in usable}
+    return NumericTable(
+        columns=tuple(usable),
+        given_order=tuple(name for name in surveys if name in names),
+        rows=rows.sample_size,
+        dropped_rows=rows.rows_dropped,
+        sample=sample,
+        source=source,
+        notes=notes,
+        sampling_weights=weights,
+        clusters=clusters,
+    )
 
 
 def encode_rows(
@@ -148,78 +173,47 @@ def _is_large_file(data: Any) -> bool:
     return sum(path.stat().st_size for path in paths) > _STREAMED_BYTES
 
 
-def _streamed(
-    data: Any, columns: list[str] | None, names: Any, reading: ReadLog, codes: MissingCodes
-) -> Iterator[pd.DataFrame]:
-    for frame in iter_frames(data, columns, names=names, reading=reading):
-        yield from _slices(frame, codes) if len(frame) else [frame]
+def _streamed(data: Any, rows: RowFilter) -> Iterator[pd.DataFrame]:
+    for frame in iter_frames(data, rows.columns, rows.options.names, rows.log):
+        yield from _slices(rows.apply(frame))
 
 
-def _slices(frame: pd.DataFrame, codes: MissingCodes) -> Iterator[pd.DataFrame]:
-    step = _chunk_rows(frame)
-    for start in range(0, len(frame), step):
-        yield codes.masked(frame.iloc[start : start + step])
+def _slices(kept: KeptRows) -> Iterator[pd.DataFrame]:
+    """The rows that are kept, each as often as it was seen, a million cells at a time."""
+    if kept.sample_size > _MOST_REPEATS:
+        raise DataError(f"`weights` adds up to over {_MOST_REPEATS:,} rows. Use fewer.")
+    frame = kept.frame if kept.mask is None else kept.frame[kept.mask]
+    ends = None if kept.repeats is None else kept.repeats.cumsum()
+    step, total = max(_CHUNK_CELLS // max(frame.shape[1], 1), 1024), kept.sample_size
+    for start in range(0, total, step):
+        if ends is None:
+            yield frame.iloc[start : start + step]
+        else:
+            yield frame.iloc[ends.searchsorted(np.arange(start, min(start + step, total)), "right")]
 
 
-def _repeated(source: FrameSource, weights: Any) -> Iterator[pd.DataFrame]:
-    seen = total = 0
-    for frame in source():
-        own = weights[seen : seen + len(frame)] if isinstance(weights, np.ndarray) else weights
-        ends = frequencies(own, frame, seen).cumsum()
-        count, step = int(ends[-1]), _chunk_rows(frame)
-        seen, total = seen + len(frame), total + count
-        if total > _MOST_REPEATS:
-            raise DataError(f"`weights` adds up to over {_MOST_REPEATS:,} rows. Use fewer.")
-        for start in range(0, count, step):
-            yield frame.iloc[ends.searchsorted(np.arange(start, min(start + step, count)), "right")]
+def _repeated(values: np.ndarray | None, kept: KeptRows) -> np.ndarray | None:
+    if values is None or kept.repeats is None:
+        return values
+    return values.repeat(kept.repeats.astype(np.int64))
 
 
-def _chunk_rows(frame: pd.DataFrame) -> int:
-    return max(_CHUNK_CELLS // max(frame.shape[1], 1), 1024)
-
-
-def _complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    frame = frame[list(names)]
-    incomplete = frame.isna().to_numpy().any(axis=1)
-    return frame[~incomplete] if incomplete.any() else frame
-
-
-def _survey(
-    source: FrameSource,
-    names: list[str],
-    needed: list[str],
-    labelled: list[str],
-    missing: Missing,
-    warnings: WarningLog,
-) -> NumericTable:
-    surveys = [ColumnSurvey(name, name in labelled) for name in sorted(names)]
-    sampler, total, rows = _Sampler(), 0, 0
-    gaps = pd.Series(0, index=names)
-    for frame in source():
-        complete = _complete_rows(frame, names)
-        if len(complete) < len(frame):
-            gaps += frame[names].isna().sum()
-        total, rows = total + len(frame), rows + len(complete)
-        if len(complete):
-            for survey in surveys:
-                survey.add(complete[survey.name])
-            sampler.add(complete)
-    if not total or not names:
-        raise DataError("The data is empty. Give a table with a column for each variable.")
-    if rows < total:
-        _report_gaps(gaps[gaps > 0], total, rows, missing, warnings)
+def _usable_columns(
+    surveys: dict[str, ColumnSurvey], sampled: pd.DataFrame, needed: list[str], warnings: WarningLog
+) -> tuple[list[NumericColumn], np.ndarray]:
+    """Those that are variables, sorted by name, and their values in the sampled rows."""
 
     def leave_out(name: str, reason: str) -> None:
         if name in needed:
             raise DataError(f"Column {name!r} {reason}, so it cannot be used. Check the column.")
         warnings.add(f"Column {name!r} {reason}, so it was left out.")
 
-    sampled, columns = sampler.rows(), []
-    for survey in surveys:
-        if reason := survey.objection(sampled[survey.name]):
-            leave_out(survey.name, reason)
+    columns = []
+    for name in sorted(surveys):
+        if reason := surveys[name].objection(sampled[name]):
+            leave_out(name, reason)
         else:
-            columns.append(survey.column(warnings))
+            columns.append(surveys[name].column(warnings))
     sample = encode_rows(columns, sampled, "the data")
     copies = find_copies(columns, sample)
     for copy, original in copies.items():
@@ -227,40 +221,7 @@ def _survey(
             raise DataError(f"Columns {original!r} and {copy!r} are copies. Remove one of them.")
         leave_out(copy, f"is a copy of {original!r}, up to units or labels")
     kept = [index for index, column in enumerate(columns) if column.name not in copies]
-    usable = [columns[index].name for index in kept]
-    if rows < total:
-        # Later passes must drop the same rows, even where the gap was in a column now left out.
-        source = partial(_complete_frames, source, names)
-    return NumericTable(
-        columns=tuple(columns[index] for index in kept),
-        given_order=tuple(name for name in names if name in usable),
-        rows=rows,
-        dropped_rows=total - rows,
-        sample=sample[:, kept],
-        source=source,
-    )
-
-
-def _complete_frames(source: FrameSource, names: list[str]) -> Iterator[pd.DataFrame]:
-    return (_complete_rows(frame, names) for frame in source())
-
-
-def _report_gaps(
-    gaps: pd.Series, total: int, rows: int, missing: Missing, warnings: WarningLog
-) -> None:
-    worst = gaps.sort_values(ascending=False, kind="stable")
-    where = f"{listing(worst.index)} ({int(worst.iloc[0]):,} of {total:,} rows in the first)"
-    if missing == "error":
-        raise DataError(
-            f"Values are missing in the columns {where}. Fill them in, leave those columns out, "
-            "or pass missing='drop' to use only complete rows."
-        )
-    if not rows:
-        raise DataError(f"No row is complete: values are missing in {where}. Leave those out.")
-    warnings.add(
-        f"{total - rows:,} rows were dropped for values missing in {where}. Unless they are "
-        "missing completely at random, this can bias the result."
-    )
+    return [columns[index] for index in kept], sample[:, kept]
 
 
 class _Sampler:

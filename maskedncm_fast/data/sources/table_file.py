@@ -64,3 +64,9 @@ class ReadLog:
     def note(self, message: str) -> None:
         if message not in self.notes:
             self.notes.append(message)
+
+    def absorb(self, other: "ReadLog") -> None:
+        self.header = self.header or other.header
+        self.notes += [note for note in other.notes if note not in self.notes]
+        for warning in other.warnings:
+            self.warnings.add(warning)

@@ -9,7 +9,7 @@ from ..._core.errors import DataError, WarningLog, listing
 from ..._core.progress import progress_bar
 from ...data.discrete.contingency import group_rows
 from ...data.discrete.counts import JointCounts
-from ...data.discrete.sample import Sample
+from ...data.discrete.table import Table
 from ...graphs.graph import Graph
 from ...graphs.knowledge import Knowledge, Rules
 from ...graphs.pdag import Pdag
@@ -55,9 +55,9 @@ class Learner:
             for a, b in rules.required:
                 self.required[self.names.index(a), self.names.index(b)] = True
 
-    def learn(self, sample: Sample, warnings: WarningLog, progress: bool | None) -> Graph:
-        """The sample's columns are this learner's, which `load_sample` sorts by name."""
-        codes, weights = np.stack(sample.table.codes), sample.table.weights
+    def learn(self, table: Table, warnings: WarningLog, progress: bool | None) -> Graph:
+        """The table's columns are this learner's, which `load_table` sorts by name."""
+        codes, weights = np.stack(table.codes), table.weights
         probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
         # Merging equal rows costs more than it saves unless many are equal.
         if len(group_rows(probe, self.sizes, probe.shape[1])[1]) < 0.75 * probe.shape[1]:

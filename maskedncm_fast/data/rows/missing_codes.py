@@ -1,5 +1,6 @@
-"""The options that change a table's rows: codes for missing, dropping, and frequency weights."""
+"""`na_values`: further codes that mean missing."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -7,24 +8,24 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .._core.errors import DataError, InputError, suggestion
-from .sources.cells import Spelling, read_cells, state_key
+from ..._core.errors import DataError, InputError, suggestion
+from ..sources.cells import Spelling, read_cells, state_key
 
 
 class MissingCodes:
     """`na_values`: one code, a list of them, or either of those for each column by name."""
 
-    def __init__(self, na_values: Any, exempt: str | None = None) -> None:
-        self._exempt = exempt  # the weights, where -9 or 99 is never a code
+    def __init__(self, na_values: Any) -> None:
         is_mapping = isinstance(na_values, Mapping)
         self._everywhere = _keys(None if is_mapping else na_values)
         pairs = na_values.items() if is_mapping else ()
         self._by_column = {str(name): _keys(codes) for name, codes in pairs}
         self.is_given = na_values is not None
-        self.counts: dict[str, int] = {}
+        self.counts: Counter[str] = Counter()
 
     def check_columns(self, header: Collection[str]) -> None:
-        for name in self._by_column.keys() - set(header):
+        if unknown := self._by_column.keys() - set(header):
+            name = min(unknown)
             raise DataError(f"`na_values` names {name!r}, not a column. {suggestion(name, header)}")
 
     def words(self, name: str) -> frozenset[str]:
@@ -41,7 +42,7 @@ class MissingCodes:
 
     def _masked(self, name: str, column: pd.Series) -> pd.Series:
         keys = self._everywhere | self._by_column.get(name, set())
-        if not keys or name == self._exempt:
+        if not keys:
             return column
         if column.dtype.kind in "iuf":
             numbers = [key for key in keys if isinstance(key, int | float | np.number)]
@@ -69,15 +70,15 @@ class MissingCodes:
 
     def _count(self, name: str, count: int) -> None:
         if count:
-            self.counts[name] = self.counts.get(name, 0) + int(count)
+            self.counts[name] += int(count)
 
     def note(self) -> str:
         if not self.counts:
             return "`na_values` matched no value in the columns that were read."
-        return f"`na_values` marked values as missing: {tally(self.counts)}."
+        return f"`na_values` marked values as missing: {by_column(self.counts)}."
 
 
-def tally(counts: Mapping[str, int], most: int = 20) -> str:
+def by_column(counts: Mapping[str, int], most: int = 20) -> str:
     """`12 in 'a', 3 in 'b'`, largest first."""
     ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     shown = ", ".join(f"{count:,} in {name!r}" for name, count in ranked[:most])
@@ -96,51 +97,3 @@ def _keys(codes: Any) -> set[Any]:
         return {state_key(code) for code in listed}
     except TypeError:
         raise InputError(f"`na_values` must hold numbers or text, not {codes!r}.") from None
-
-
-def weights_column(weights: Any) -> str | None:
-    """The column that `weights` names, or None when it is absent or holds the numbers itself."""
-    if weights is None or (hasattr(weights, "__len__") and not isinstance(weights, str)):
-        return None
-    return str(weights)
-
-
-def frequencies(weights: Any, frame: pd.DataFrame, first_row: int = 0) -> np.ndarray:
-    """How many times each row of `frame` counts, as float64."""
-    name = weights_column(weights)
-    what = "`weights`" if name is None else f"The weights column {name!r}"
-    values = frame[name] if name is not None else given_per_row(weights, frame, "weights")
-    if values.dtype.kind in "mMc":
-        raise DataError(f"{what} must hold counts, not {values.dtype}.")
-    numbers = values if values.dtype.kind in "biuf" else values.astype(object)
-    counts = pd.to_numeric(numbers, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:
-        raise DataError(
-            f"{what} holds {values.iloc[[row]].tolist()[0]!r} in row {first_row + row + 1:,}. Each "
-            "weight is how many times its row was seen: 0, 1, 2 and so on."
-        )
-    for row in np.flatnonzero(counts % 1)[:1]:
-        raise DataError(
-            f"{what} holds {counts[row]:.12g} in row {first_row + row + 1:,}. Fractional weights "
-            "are refused as frequencies, since they would misstate the sample size. Give the whole "
-            "number of times that each row was seen. `bound` and `learn_cpdag` take a survey's "
-            "as `sampling_weights`."
-        )
-    if counts.sum() >= 2**53:
-        raise DataError(f"{what} adds up to 2**53 or more, which cannot be counted exactly.")
-    return counts
-
-
-def given_per_row(weights: Any, frame: pd.DataFrame, option: str) -> pd.Series:
-    is_labelled = isinstance(weights, pd.Series) and len(weights) == len(frame)
-    if is_labelled and not weights.index.equals(frame.index):
-        raise DataError(
-            f"`{option}` has another index than the table. Align them, or give an array."
-        )
-    values = np.asarray(weights.detach().cpu() if hasattr(weights, "detach") else weights)
-    if values.shape != (len(frame),):
-        raise DataError(
-            f"`{option}` has the shape {values.shape}, but the table has {len(frame):,} rows. Give "
-            "one value for each, or the name of a column."
-        )
-    return pd.Series(values)
