@@ -60,6 +60,7 @@ _STORED = [
         "possible_effects lower_model upper_model graph rows method reason search config "
         "backend device seed history notes warnings interval fitted resamples learned "
         "knowledge",
+        added="plausible",
     ),
     _stored(
         "resamples",

@@ -5,7 +5,6 @@ from typing import Any
 from ..data.discrete.table import warning_about_labels
 from ..inference.evaluation import SAMPLES
 from ..inference.query import Query
-from .intervals.resampling import with_interval
 from .methods import Solver
 from .result import Bounds
 from .study import Problem, Study
@@ -24,7 +23,7 @@ def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> 
         )
     result = solver.bound(problem)
     if study.resampler:
-        return with_interval(result, problem, solver, study.resampler, executor)
+        return solver.with_interval(result, problem, executor)
     return result
 
 

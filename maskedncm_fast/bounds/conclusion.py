@@ -1,6 +1,7 @@
 """From a method's findings to the result, with what the counts say about their support."""
 
 from .._core.config import Config
+from .._core.digits import readable_range
 from ..inference.evaluation import Estimate
 from .config import SearchConfig
 from .result import Bounds, PossibleEffect
@@ -35,11 +36,12 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
     counted = counted_range(problem, solution)
     worst_case = min(e.worst_case[0] for e in counted), max(e.worst_case[1] for e in counted)
     if (share := max(e.unsupported_share for e in counted)) > MOST_UNSUPPORTED:
-        filling = "uniform guesses" if solution.method == "exact" else "the network's guesses"
+        is_counted = lowest.mechanisms is study.frequencies
+        filling = "uniform guesses" if is_counted else "the network's guesses"
         problem.warnings.add(
             f"Under the intervention, up to {share:.1%} of the probability passes through parent "
             f"values that the data never shows, and rests on {filling}. The data alone says only "
-            f"[{worst_case[0]:.4f}, {worst_case[1]:.4f}]. More rows or fewer states would help, "
+            f"{readable_range(worst_case)}. More rows or fewer states would help, "
             "unless those values cannot occur."
         )
     error = max(lowest.standard_error, highest.standard_error)

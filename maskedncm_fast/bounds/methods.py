@@ -23,6 +23,9 @@ class Method:
     takes_experiments: bool = False
     models_targets: bool = False  # whether it fits the causes of the intervened variables too
     cuda_kernels: tuple[str, ...] = ()  # what it may run on a GPU
+    trains_network: bool = True
+    # The module with its `with_interval(result, problem, solver, resampler, executor)`.
+    interval_module: str = ".intervals.resampling"
 
 
 _FEEDFORWARD: dict[str, Any] = {
@@ -33,7 +36,7 @@ _FEEDFORWARD: dict[str, Any] = {
 }
 METHODS = {
     "auto": Method(".auto", AttentionConfig, cuda_kernels=("masked_attention",)),
-    "exact": Method(".counted.method", ExactConfig),
+    "exact": Method(".counted.method", ExactConfig, trains_network=False),
     "attention": Method(".attention.method", AttentionConfig, cuda_kernels=("masked_attention",)),
     "feedforward": Method(".feedforward.method", FeedForwardConfig, **_FEEDFORWARD),
     "sampled_dags": Method(".feedforward.sampled_dags", SampledDagsConfig, **_FEEDFORWARD),
@@ -67,6 +70,10 @@ class Solver:
     def cuda_kernels(self) -> tuple[str, ...]:
         return METHODS[self.method].cuda_kernels
 
+    @property
+    def trains_network(self) -> bool:
+        return METHODS[self.method].trains_network
+
     def needed_variables(self, dag_class: DagClass, query: Query) -> set[str]:
         if METHODS[self.method].models_targets:
             return set(dag_class.pdag.names_of(dag_class.scope(query)))
@@ -87,3 +94,10 @@ class Solver:
 
     def bound(self, problem: Problem) -> Bounds:
         return conclude(problem, self.solve(problem), self.config)
+
+    def with_interval(self, result: Bounds, problem: Problem, executor: Any) -> Bounds:
+        """The interval is that of the method that ran, which "auto" has chosen by now."""
+        module = importlib.import_module(METHODS[result.method].interval_module, __package__)
+        resampler = problem.study.resampler
+        finished: Bounds = module.with_interval(result, problem, self, resampler, executor)
+        return finished

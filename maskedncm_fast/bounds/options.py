@@ -85,8 +85,8 @@ class BoundOptions:
         )
         if self.experiments is not None and self.resampling:
             raise InputError("`confidence` resamples one table. Leave it or `experiments` out.")
-        if self.retrain and self.method == "exact":
-            raise InputError("method='exact' trains no network. Leave `retrain` out.")
+        if self.retrain and not solver.trains_network:
+            raise InputError(f"method={self.method!r} trains no network. Leave `retrain` out.")
 
     @classmethod
     def given_to(cls, job: str, **keywords: Any) -> "BoundOptions":

@@ -9,6 +9,7 @@ import networkx as nx
 import pandas as pd
 
 from .._core.config import Config
+from .._core.digits import readable_range
 from .._core.errors import InputError
 from .._core.plain import plain
 from .._core.presentable import Presentable
@@ -62,6 +63,7 @@ class Bounds(Presentable):
     resamples: Resamples | None = None  # what `interval` rests on
     learned: bool = False  # whether `graph` came from the same rows
     knowledge: Knowledge | None = None  # `graph` holds only the members that agree with it
+    plausible: tuple[float, float] | None = None  # over the graphs that score nearly as well
 
     @property
     def lower_dag(self) -> nx.DiGraph:
@@ -116,7 +118,7 @@ class Bounds(Presentable):
         """Plain JSON types. A DAG is its list of arcs."""
         names = (
             "query lower upper interval complete fitted unsupported_mass worst_case standard_error "
-            "identified resamples learned knowledge "
+            "plausible identified resamples learned knowledge "
             "effects rows method reason search config backend device seed notes warnings"
         )
         return {
@@ -130,13 +132,16 @@ class Bounds(Presentable):
         count = len(self.possible_effects)
         examined = f"all {count:,}" if self.complete else f"a search that kept {count:,}"
         lines = [
-            f"{self.query} lies in [{self.lower:.4f}, {self.upper:.4f}]",
+            f"{self.query} lies in {readable_range((self.lower, self.upper))}",
             f"  method: {self.method}, on {self.rows:,} rows ({self.backend}, {self.device})",
             *([f"  because: {self.reason}"] if self.reason else []),
             f"  parent sets: {examined}",
         ]
         if self.interval and self.resamples:
             lines[1:1] = self.resamples.lines(self.interval)
+        if self.plausible:
+            plausible = readable_range(self.plausible)
+            lines.insert(1, f"  plausible range: {plausible}, over graphs that fit nearly as well")
         if self.learned:
             lines.append("  graph: learned from these rows, and the answer rests on it")
         if self.knowledge:
@@ -148,7 +153,6 @@ class Bounds(Presentable):
         if self.standard_error:
             lines.append(f"  sampled, with a standard error of {self.standard_error:.2g}")
         if self.unsupported_mass:
-            low, high = self.worst_case
-            worst = f"[{low:.4f}, {high:.4f}]"
+            worst = readable_range(self.worst_case)
             lines.append(f"  unsupported mass: {self.unsupported_mass:.2g}, so at worst {worst}")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

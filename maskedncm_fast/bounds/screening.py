@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._core.digits import readable
 from .._core.errors import InputError
 from .._core.plain import plain
 from .._core.presentable import Presentable
@@ -41,7 +42,7 @@ class Screening(Presentable):
         causes = self.effects[self.effects["treatment"].isin(self.bounds)]
         lines = [f"Treatments ranked by how far they raise {self.outcome} in every member"]
         if len(causes):
-            shown = causes.head(_ROWS_PRINTED).to_string(index=False, float_format="{:.4f}".format)
+            shown = causes.head(_ROWS_PRINTED).to_string(index=False, float_format=readable)
             lines += shown.splitlines()
         if len(causes) > _ROWS_PRINTED:
             lines.append(f"and {len(causes) - _ROWS_PRINTED:,} more")

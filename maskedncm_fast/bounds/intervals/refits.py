@@ -41,7 +41,7 @@ class Refits:
 
     @property
     def batch(self) -> int:
-        return 5 if self.solver.method == "exact" else 1
+        return 1 if self.solver.trains_network else 5
 
     def __call__(self, numbers: range) -> list[Refit]:
         grouped, learn = self.resampler.grouped, self.resampler.learn

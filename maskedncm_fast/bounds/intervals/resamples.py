@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._core.digits import readable_range
 from ..._core.plain import plain
 
 
@@ -32,8 +33,7 @@ class Resamples:
 
     def lines(self, interval: tuple[float, float]) -> list[str]:
         """For the printed result."""
-        low, high = interval
-        lines = [f"  {100 * self.confidence:g}% interval: [{low:.4f}, {high:.4f}], from {self}"]
+        lines = [f"  {100 * self.confidence:g}% interval: {readable_range(interval)}, from {self}"]
         if self.signs:
             shares = (f"{sign} in {share:.1%}" for sign, share in self.signs.items() if share)
             lines.append(f"  sign of the effect: {', '.join(shares)}")

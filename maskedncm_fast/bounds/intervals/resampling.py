@@ -16,7 +16,7 @@ from ...inference.query import Term
 from ...inference.sampling import ancestral_order
 from ..conclusion import MOST_UNSUPPORTED
 from ..config import ExactConfig
-from ..methods import Solver
+from ..methods import METHODS, Solver
 from ..result import Bounds
 from ..study import Problem
 from .plan import Resampler
@@ -32,7 +32,8 @@ _WEAK_EDGES = "The interval may be too narrow: resamples also miss an edge too w
 def with_interval(
     result: Bounds, problem: Problem, solver: Solver, resampler: Resampler, executor: Any
 ) -> Bounds:
-    plan, is_neural = resampler.plan, result.method != "exact"
+    solver = replace(solver, method=result.method)
+    plan, is_neural = resampler.plan, solver.trains_network
     retrains = is_neural and plan.retrain
     resamples = Resamples(
         plan.confidence, np.empty(0), resampler.clusters, retrains if is_neural else None
@@ -40,8 +41,6 @@ def with_interval(
     if plan.relearn or retrains:
         if is_neural and not retrains:
             solver = Solver("exact", "auto", ExactConfig())
-        else:
-            solver = replace(solver, method=result.method)
         resamples = _refitted(resamples, result, problem, solver, resampler, executor)
     else:
         resamples = replace(resamples, ranges=_recounted(result, problem, resampler, executor))
@@ -91,7 +90,7 @@ def _is_always_zero(result: Bounds, problem: Problem) -> bool:
 
 
 def _recounted(result: Bounds, problem: Problem, resampler: Resampler, executor: Any) -> np.ndarray:
-    members, is_neural = _members(result, problem), result.method != "exact"
+    members, is_neural = _members(result, problem), METHODS[result.method].trains_network
     dags, backend = [member.dag for member in members], problem.study.run.backend
     job = CountedValues(resampler.grouped, problem.coded, dags, is_neural, problem.samples, backend)
     values = np.concatenate(_run(job, problem, resampler, executor))
@@ -110,7 +109,7 @@ def _refitted(
     resampler: Resampler,
     executor: Any,
 ) -> Resamples:
-    is_neural, run = result.method != "exact", problem.study.run
+    is_neural, run = METHODS[result.method].trains_network, problem.study.run
     job = Refits(resampler, result.graph, problem.query, solver, run, problem.samples, is_neural)
     refits = [refit for batch in _run(job, problem, resampler, executor) for refit in batch]
     ranges = np.array([refit.range for refit in refits if refit.range])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.digits import readable, readable_range
 from ...inference.query_text import as_query
 from .canvas import BLUE, GREEN, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, tidy
 from .graphs import MOST_NODES, Stroke, around, draw_graph, draw_panels
@@ -26,14 +27,7 @@ def possible_effects(bounds: Any) -> Any:
     figure = new_figure(width, 1.9 + 0.22 * len(effects) if is_labelled else 5)
     axes = figure.subplots()
 
-    span = f"[{bounds.lower:.4f}, {bounds.upper:.4f}]"
-    if bounds.unsupported_mass > 1e-4:
-        axes.axvspan(*bounds.worst_case, color=GREY, alpha=0.12, lw=0, label="worst case")
-    axes.axvspan(bounds.lower, bounds.upper, color=BLUE, alpha=0.13, lw=0, label=f"bounds {span}")
-    for bound in bounds.lower, bounds.upper:
-        axes.axvline(bound, color=BLUE, linewidth=1)
-    for end, label in zip(bounds.interval or (), ("with sampling error", None), strict=False):
-        axes.axvline(end, color=INK, linewidth=1, linestyle=":", label=label)
+    _draw_ranges(axes, bounds)
     errors = np.array([effect.standard_error for effect in effects])
     if errors.any():
         axes.hlines(rows, values - 2 * errors, values + 2 * errors, INK, label="2 standard errors")
@@ -48,9 +42,30 @@ def possible_effects(bounds: Any) -> Any:
     axes.set_xlabel(short(bounds.query, 80), **PLAIN)
     searched = f"The {len(effects):,} effects that the search kept"
     axes.set_title(f"Every possible effect ({len(effects):,})" if bounds.complete else searched)
-    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     tidy(axes)
     return figure
+
+
+def _draw_ranges(axes: Any, bounds: Any) -> None:
+    """Each kind of range has a look of its own, and its ends in the legend."""
+
+    def draw(name: str, ends: tuple[float, float], colour: str, style: str) -> None:
+        label = f"{name} {readable_range(ends)}"
+        axes.axvline(ends[0], color=colour, linewidth=1.2, linestyle=style, label=label)
+        axes.axvline(ends[1], color=colour, linewidth=1.2, linestyle=style)
+
+    axes.axvspan(bounds.lower, bounds.upper, color=BLUE, alpha=0.13, lw=0)
+    draw("range over the class", (bounds.lower, bounds.upper), BLUE, "-")
+    if bounds.plausible:
+        axes.axvspan(*bounds.plausible, color=ORANGE, alpha=0.1, lw=0)
+        draw("plausible range", bounds.plausible, ORANGE, "--")
+    if bounds.interval:
+        level = f"{100 * bounds.resamples.confidence:g}% " if bounds.resamples else ""
+        draw(f"{level}interval", bounds.interval, INK, ":")
+    if bounds.unsupported_mass > 1e-4:
+        label = f"worst case {readable_range(bounds.worst_case)}"
+        axes.axvspan(*bounds.worst_case, color=GREY, alpha=0.12, lw=0, label=label)
 
 
 def _parent_labels(choices: list[dict[str, tuple[str, ...]]]) -> list[str]:
@@ -82,8 +97,8 @@ def extreme_dags(bounds: Any) -> Any:
         ]
 
     panels = [
-        (f"Lower bound, {bounds.lower:.4f}", strokes(low, high)),
-        (f"Upper bound, {bounds.upper:.4f}", strokes(high, low)),
+        (f"Lower bound, {readable(bounds.lower)}", strokes(low, high)),
+        (f"Upper bound, {readable(bounds.upper)}", strokes(high, low)),
     ]
     seeds = [*query.targets, *query.observed]
     if len(differing) < MOST_NODES / 3:
