@@ -10,7 +10,7 @@ from ..data.discrete.contingency import group_rows
 from ..data.discrete.counting import TableCounter
 from ..data.discrete.counts import Counts, count_table, maximal_groups
 from ..data.discrete.encoding import code_type
-from ..data.discrete.grouped_counts import count_by_group
+from ..data.discrete.grouped_counts import count_by_group, deal_rows
 from ..data.discrete.table import Table, load_table
 from ..data.discrete.vectors import Vectors
 from ..data.sources.frames import open_table
@@ -80,9 +80,9 @@ def _resampler(
     bags = maximal_groups([name for name in bag.names if name in needed] for bag in counts.bags)
     bags = [learner.names] if learner else bags
     codes = {name: _codes_of(name, table, counts) for name in set().union(*bags)}
-    grouped = count_by_group(table, codes, counts.states, bags, run.seed, run.backend)
-    clusters = None if table.clusters is None else int(table.clusters.max()) + 1
-    return Resampler(plan, grouped, clusters, learner.relearn if learner else None)
+    rows = deal_rows(table, codes, counts.states, run.seed)
+    grouped = count_by_group(rows, bags, run.backend)
+    return Resampler(plan, grouped, rows.clusters, learner.relearn if learner else None, rows)
 
 
 def _codes_of(node: str, table: Table, counts: Counts) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._core.errors import InputError, check_real, check_whole
 from ...data.discrete.counts import JointCounts
-from ...data.discrete.grouped_counts import GroupedCounts
+from ...data.discrete.grouped_counts import DealtRows, GroupedCounts
 from ...graphs.graph import Graph
 
 _MOST_RESAMPLES = 10**6
@@ -54,3 +54,4 @@ class Resampler:
     grouped: GroupedCounts
     clusters: int | None
     learn: Callable[[JointCounts], Graph] | None
+    rows: DealtRows | None  # None on a worker, which is sent counts only

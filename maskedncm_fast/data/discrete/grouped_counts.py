@@ -27,6 +27,21 @@ _DEALING, _DRAWING = 71, 72  # random streams
 
 
 @dataclass(frozen=True, eq=False)
+class DealtRows:
+    """Rows, each with its group. A row that was seen many times is cut into several."""
+
+    codes: Mapping[str, np.ndarray]
+    states: Mapping[str, pd.Index]
+    measurements: Mapping[str, np.ndarray]  # the continuous columns, in their own units
+    weights: np.ndarray | None
+    squares: np.ndarray | None  # the summed squared weights of the observations behind each row
+    group: np.ndarray
+    groups: int  # the group of this number is in every resample once
+    clusters: int | None  # how many there are, where they were dealt in place of rows
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
 class GroupedBag:
     names: tuple[str, ...]
     codes: np.ndarray  # [names, distinct rows]
@@ -42,14 +57,7 @@ class GroupedCounts:
 
     def resample(self, numbers: range) -> list[np.ndarray]:
         """Each bag's counts [distinct rows, resamples]. A resample depends on its number alone."""
-        # One draw fewer than there are groups makes the variance unbiased, as Rao and Wu show.
-        draws, width = max(self.groups - 1, 1), self.groups + 1
-        counters = np.array(numbers)[:, None] * MOST_GROUPS + np.arange(draws)
-        drawn = random_bits(self.seed, _DRAWING, counters) % np.uint32(self.groups)
-        cells = drawn + np.arange(len(numbers))[:, None] * width
-        times = np.bincount(cells.ravel(), minlength=len(numbers) * width).reshape(-1, width)
-        times[:, -1] = 1
-        weights = np.ascontiguousarray(times.T, float)
+        weights = times_drawn(self.groups, self.seed, numbers)
         return [np.asarray(bag.counts @ weights) for bag in self.bags]
 
     def as_counts(self, resampled: Sequence[np.ndarray], column: int) -> Counts:
@@ -61,20 +69,45 @@ class GroupedCounts:
         return Counts(self.states, tuple(bags))
 
 
-def count_by_group(
-    table: Table,
-    lines: Mapping[str, np.ndarray],
-    states: Mapping[str, pd.Index],
-    bags: Sequence[tuple[str, ...]],
-    seed: int,
-    backend: ChosenBackend,
-) -> GroupedCounts:
+def times_drawn(groups: int, seed: int, numbers: range) -> np.ndarray:
+    """How often each resample holds each group, as [groups + 1, resamples]."""
+    # One draw fewer than there are groups makes the variance unbiased, as Rao and Wu show.
+    draws, width = max(groups - 1, 1), groups + 1
+    counters = np.array(numbers)[:, None] * MOST_GROUPS + np.arange(draws)
+    drawn = random_bits(seed, _DRAWING, counters) % np.uint32(groups)
+    cells = drawn + np.arange(len(numbers))[:, None] * width
+    times = np.bincount(cells.ravel(), minlength=len(numbers) * width).reshape(-1, width)
+    times[:, -1] = 1
+    return np.ascontiguousarray(times.T, float)
+
+
+def deal_rows(
+    table: Table, lines: Mapping[str, np.ndarray], states: Mapping[str, pd.Index], seed: int
+) -> DealtRows:
     """`lines` holds the codes of each variable in the table's rows."""
     rows, weights, group, groups = _deal(table, np.random.default_rng([seed, _DEALING]))
+
+    def pieces(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: own if rows is None else own[rows] for name, own in columns.items()}
+
+    clusters = None if table.clusters is None else int(table.clusters.max()) + 1
+    if clusters:
+        repeats = 1 if table.repeats is None else table.repeats
+        squares = None if weights is None else weights**2 / repeats
+    else:
+        squares = None if weights is None else weights**2 * (group < groups)
+    codes, measurements = pieces(lines), pieces(table.measurements)
+    return DealtRows(codes, states, measurements, weights, squares, group, groups, clusters, seed)
+
+
+def count_by_group(
+    dealt: DealtRows, bags: Sequence[tuple[str, ...]], backend: ChosenBackend
+) -> GroupedCounts:
+    states, weights, group, groups = dealt.states, dealt.weights, dealt.group, dealt.groups
     names = sorted({name for bag in bags for name in bag})
     places = {name: place for place, name in enumerate(names)}
     # The group is two more columns, so that the codes can stay one byte wide.
-    pieces = [lines[name] if rows is None else lines[name][rows] for name in names]
+    pieces = [dealt.codes[name] for name in names]
     codes = np.stack([*pieces, (group >> 8).astype(np.uint8), group.astype(np.uint8)])
     sizes = [*(len(states[name]) for name in names), groups // 256 + 1, min(groups + 1, 256)]
     width = sizes[-2] * sizes[-1]
@@ -96,7 +129,7 @@ def count_by_group(
         matrix = csr_array((entries, (numbers, group)), shape=(len(examples), groups + 1))
         return GroupedBag(bag, np.stack([codes[c][examples] for c in columns]), matrix)
 
-    return GroupedCounts({n: states[n] for n in names}, tuple(map(count, bags)), groups, seed)
+    return GroupedCounts({n: states[n] for n in names}, tuple(map(count, bags)), groups, dealt.seed)
 
 
 def _deal(
