@@ -37,6 +37,11 @@ CodedQuery = tuple[CodedTerm, ...]
 
 
 def code_query(query: Query, states: Mapping[str, pd.Index]) -> CodedQuery:
+    if query.is_counterfactual:
+        raise QueryError(
+            f"{query} is a counterfactual, which one DAG's tables do not decide. Ask `bound` for "
+            "its range."
+        )
     first, *rest = (_code_term(term, states) for term in query.terms)
     return first, *(replace(term, sign=-1, divides=query.is_ratio) for term in rest)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +16,52 @@ _TYPESET = re.compile("[\u2018-\u201d\u2200-\u22ff]")
 
 
 @dataclass(frozen=True)
+class World:
+    """The brackets of a counterfactual. With no settings, it is the world as it is.
+
+    A variable is set to a state, or to the value that it has in another `World`.
+    """
+
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.settings)
+
+    def every_setting(self) -> Iterator[tuple[str, Any]]:
+        """Its own, and those of the worlds that it refers to."""
+        for name, state in self.settings:
+            yield name, state
+            if isinstance(state, World):
+                yield from state.every_setting()
+
+    def check(self, name: str) -> None:
+        """Refuse settings that make no sense for the variable `name`."""
+        targets = [target for target, _ in self.settings]
+        if name in targets:
+            raise QueryError(f"{self.of(name)} sets {name!r} itself. Take it out of the brackets.")
+        if twice := [target for target in targets if targets.count(target) > 1]:
+            raise QueryError(f"{self.of(name)} sets {twice[0]!r} twice. Give it one state.")
+
+    def of(self, name: str) -> str:
+        """The variable `name` in this world, as it is written."""
+        settings = ", ".join(
+            f"{_quoted(target)}={to.of(target) if isinstance(to, World) else _state_text(to)}"
+            for target, to in self.settings
+        )
+        return f"{_quoted(name)}[{settings}]" if self else _quoted(name)
+
+
+@dataclass(frozen=True)
 class Condition:
     """`name relation values`, where the relation is "in", "not in", "<", "<=", ">" or ">="."""
 
     name: str
     relation: str
     values: tuple[Any, ...]
+    world: World = World()
 
     def __str__(self) -> str:
-        name, values = _quoted(self.name), ", ".join(map(_state_text, self.values))
+        name, values = self.world.of(self.name), ", ".join(map(_state_text, self.values))
         if not self.relation.endswith("in"):
             return f"{name} {self.relation} {values}"
         if len(self.values) == 1:
@@ -39,10 +76,18 @@ class Term:
     outcome: tuple[Condition, ...] | str
     do: tuple[tuple[str, Any], ...]
     given: tuple[Condition, ...] = ()
+    outcome_world: World = World()  # of an expectation
 
     def __post_init__(self) -> None:
         if not self.outcome:
             raise QueryError("The query has no outcome. Name one, as in P(y=1 | do(x=0)).")
+        if self.worlds:
+            if self.do:
+                raise QueryError(
+                    f"{self} has both do(...) and a counterfactual. Put every setting in the "
+                    "brackets of the variables that it applies to, as in y[x=1, z=0]."
+                )
+            return
         targets = [name for name, _ in self.do]
         for name in targets:
             if targets.count(name) > 1:
@@ -60,6 +105,18 @@ class Term:
                 )
 
     @property
+    def worlds(self) -> list[World]:
+        """Those of its counterfactual variables."""
+        conditions = self.given if isinstance(self.outcome, str) else self.outcome + self.given
+        return [world for world in (self.outcome_world, *(c.world for c in conditions)) if world]
+
+    @property
+    def targets(self) -> list[str]:
+        """The variables that are set, by do(...) or in some world."""
+        in_brackets = [name for world in self.worlds for name, _ in world.every_setting()]
+        return [name for name, _ in self.do] + in_brackets
+
+    @property
     def outcome_names(self) -> list[str]:
         outcome = self.outcome
         return [outcome] if isinstance(outcome, str) else [c.name for c in outcome]
@@ -73,7 +130,7 @@ class Term:
         after = ", ".join([*([f"do({settings})"] if self.do else []), *map(str, self.given)])
         after = f" | {after}" if after else ""
         if isinstance(self.outcome, str):
-            return f"E[{_quoted(self.outcome)}{after}]"
+            return f"E[{self.outcome_world.of(self.outcome)}{after}]"
         return f"P({', '.join(map(str, self.outcome))}{after})"
 
 
@@ -116,7 +173,12 @@ class Query:
     @property
     def targets(self) -> tuple[str, ...]:
         """The variables that are intervened on."""
-        return tuple(sorted({name for term in self.terms for name, _ in term.do}))
+        return tuple(sorted({name for term in self.terms for name in term.targets}))
+
+    @property
+    def is_counterfactual(self) -> bool:
+        """Whether it has a variable such as y[x=1]."""
+        return any(term.worlds for term in self.terms)
 
     @property
     def observed(self) -> tuple[str, ...]:

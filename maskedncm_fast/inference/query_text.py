@@ -4,9 +4,10 @@ import re
 from typing import Any
 
 from .._core.errors import QueryError
-from .query import BARE_WORD, Condition, Query, Term, bare_value
+from .query import BARE_WORD, Condition, Query, Term, World, bare_value
 
 MOST_CHARACTERS = 100_000
+_MOST_NESTED_WORLDS = 16
 _TOKEN = re.compile(
     r"""\s*(?:(?P<quoted>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
     rf"|(?P<sign><=|>=|!=|==|[,|(){{}}\[\]=<>])|(?P<word>{BARE_WORD.pattern})|(?P<stray>\S))",
@@ -58,6 +59,7 @@ class _Parser:
             raise self.expected("P( or E[")
         closing = {"(": ")", "[": "]"}[self.need("(", "[")]
         outcome = self.name() if is_expectation else self.conditions()
+        world = self.world(outcome) if isinstance(outcome, str) else World()
         do: list[tuple[str, Any]] = []
         given: list[Condition] = []
         more = self.take("|")
@@ -70,7 +72,7 @@ class _Parser:
                 given.append(self.condition())
             more = self.take(",")
         self.need(closing)
-        return Term(outcome, tuple(do), tuple(given))
+        return Term(outcome, tuple(do), tuple(given), world)
 
     def settings(self) -> list[tuple[str, Any]]:
         settings = []
@@ -81,6 +83,35 @@ class _Parser:
             if self.need(",", ")") == ")":
                 return settings
 
+    def world(self, name: str, depth: int = 0) -> World:
+        """The brackets after a variable's name, if it has any."""
+        if not self.take("["):
+            return World()
+        if depth == _MOST_NESTED_WORLDS:
+            raise QueryError(f"The query nests over {depth} counterfactuals. Simplify it.")
+        settings = []
+        while True:
+            target = self.name()
+            if not self.take("=", "=="):
+                raise self.expected(
+                    f"a setting in the brackets, as in the counterfactual {name}[x=1]"
+                )
+            start = self.position
+            source = self.label("a state")[0]
+            inner = self.world(source, depth + 1)
+            if inner and source != target:
+                raise QueryError(
+                    f"In the brackets of {name!r}, {target!r} is set to {inner.of(source)}. It can "
+                    f"take only its own value from another world, as in {inner.of(target)}."
+                )
+            if not inner:
+                self.position = start
+            settings.append((target, inner or self.state()))
+            if self.need(",", "]") == "]":
+                world = World(tuple(settings))
+                world.check(name)
+                return world
+
     def conditions(self) -> tuple[Condition, ...]:
         conditions = [self.condition()]
         while self.take(","):
@@ -89,8 +120,9 @@ class _Parser:
 
     def condition(self) -> Condition:
         name = self.name()
+        world = self.world(name)
         if sign := self.take(*_RELATIONS):
-            return Condition(name, _RELATIONS[sign], (self.state(),))
+            return Condition(name, _RELATIONS[sign], (self.state(),), world)
         negated = self.take("not")
         if not self.take("in"):
             raise self.expected(f"'=' and a state after {name!r}")
@@ -98,7 +130,7 @@ class _Parser:
         states = [self.state()]
         while self.need(",", "}") == ",":
             states.append(self.state())
-        return Condition(name, "not in" if negated else "in", tuple(states))
+        return Condition(name, "not in" if negated else "in", tuple(states), world)
 
     def name(self) -> str:
         return self.label("a variable's name")[0]
