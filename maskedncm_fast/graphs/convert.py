@@ -62,12 +62,9 @@ def as_draft(
         return draft.merge_opposite_arcs().renamed(names)
     if isinstance(graph, Mapping):
         return dict_draft(graph).renamed(names)
-    if isinstance(graph, pd.DataFrame) and _reads_as_text(graph):
+    if isinstance(graph, pd.DataFrame) and _holds_names(graph):
         # An edge list, or a matrix with its names in a column: both read as their files do.
-        has_names = not isinstance(graph.index, pd.RangeIndex)
-        return grid.parse(
-            graph.to_csv(index=has_names, lineterminator="\n"), names, convention, threshold
-        )
+        return grid.parse(_frame_rows(graph), names, convention, threshold)
     if hasattr(graph, "shape") or isinstance(graph, list | tuple):
         return matrix_draft(graph, names, convention, threshold)
     raise GraphError(
@@ -161,15 +158,25 @@ def _is_file(graph: Any) -> bool:
     return isinstance(graph, os.PathLike) or callable(getattr(graph, "readline", None))
 
 
-def _reads_as_text(frame: pd.DataFrame) -> bool:
-    if any(dtype.kind == "O" for dtype in frame.dtypes):
+def _holds_names(frame: pd.DataFrame) -> bool:
+    if any(dtype.kind in "OU" for dtype in frame.dtypes):
         return True
     is_square = frame.shape[0] == frame.shape[1]
-    return not is_square and grid.has_edge_header(frame.iloc[:0].to_csv(index=False))
+    return not is_square and bool(grid.find_edge_header(_frame_rows(frame.iloc[:0])))
+
+
+def _frame_rows(frame: pd.DataFrame) -> list[grid.Row]:
+    header = list(frame.columns)
+    if not isinstance(frame.index, pd.RangeIndex):
+        header = [*frame.index.names, *header]
+        frame = frame.reset_index(allow_duplicates=True)
+    cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+    rows = (["" if cell is None else str(cell).strip() for cell in row] for row in (header, *cells))
+    return grid.filled_rows(rows)
 
 
 def _is_list_of_arcs(graph: Any) -> bool:
-    if not isinstance(graph, list | tuple | set) and type(graph).__name__ != "OutEdgeView":
+    if not isinstance(graph, list | tuple | set):
         return False
     if not all(isinstance(arc, list | tuple) and len(arc) == 2 for arc in graph):
         return False

@@ -14,6 +14,8 @@ Names = Iterable[Any] | Mapping[Any, Any] | None
 
 # What an edge shows at each of its ends.
 TAIL, HEAD, CIRCLE = "-", ">", "o"
+Marks = tuple[str, str]
+DIRECTED, UNDIRECTED, BIDIRECTED = (TAIL, HEAD), (TAIL, TAIL), (HEAD, HEAD)
 
 _NUMBERED = re.compile(r"([XxV]?)(0|[1-9][0-9]{0,8})")
 
@@ -28,6 +30,13 @@ def pag_error(evidence: str) -> GraphError:
         "its circles leave open whether an edge is causal at all, so bounds over DAGs would not "
         "hold for it. Give the result of a search that assumes none, such as PC, GES or "
         "learn_cpdag."
+    )
+
+
+def selection_error(node: str) -> GraphError:
+    return GraphError(
+        f"{node!r} is marked as selected, and selection bias is not supported. Remove the mark "
+        "if the rows are a sample of the whole population."
     )
 
 

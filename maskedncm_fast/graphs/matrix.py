@@ -40,10 +40,16 @@ def matrix_draft(
     draft = draft.renamed(names)
     nodes = list(draft.nodes)
 
-    for i, j in np.argwhere(~np.isfinite(values))[:1]:
+    # LiNGAM writes nan both ways round for two variables that share a hidden cause.
+    confounded = np.isnan(values) & np.isnan(values.T) & (convention in (None, "column_to_row"))
+    np.fill_diagonal(confounded, False)
+    values = np.where(confounded, 0, values)
+    if not np.isfinite(values).all():
+        i, j = np.argwhere(~np.isfinite(values))[0]
         raise GraphError(
-            f"The matrix holds {values[i, j]} in row {nodes[i]!r}, column {nodes[j]!r}. "
-            "Write 0 where there is no edge."
+            f"The matrix holds {values[i, j]} in row {nodes[i]!r}, column {nodes[j]!r}. Write 0 "
+            "where there is no edge. Under convention='column_to_row', two opposite nans are "
+            "read as LiNGAM's hidden cause."
         )
     is_weighted = bool(((values != 0) & (values != 1)).any())
     if threshold is not None:
@@ -63,6 +69,8 @@ def matrix_draft(
         )
     for i, j in np.argwhere(values if convention == "row_to_column" else values.T).tolist():
         draft.add_edge(nodes[i], nodes[j])
+    for i, j in np.argwhere(np.triu(confounded)).tolist():
+        draft.add_edge(nodes[i], nodes[j], HEAD, HEAD)
     return draft if is_weighted else draft.merge_opposite_arcs()
 
 

@@ -2,26 +2,31 @@
 
 import dataclasses
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from .._core.errors import GraphError, InputError, listing
-from .draft import HEAD, TAIL, Draft, check_distinct, pag_error
-from .matrix import matrix_draft, to_matrix
+import networkx as nx
+from networkx.classes import reportviews
 
-_EDGE_KINDS = {"bidirected": (HEAD, HEAD), "undirected": (TAIL, TAIL)}
+from .._core.errors import GraphError, InputError, listing
+from .attributes import declares_latent, edge_marks
+from .draft import DIRECTED, UNDIRECTED, Draft, check_distinct, pag_error
+from .matrix import matrix_draft, to_matrix
 
 
 def object_draft(source: Any) -> Draft | None:
     """What a graph object of another library holds, or None when it is not one."""
     libraries = {kind.__module__.partition(".")[0].lower() for kind in type(source).__mro__}
-    if "networkx" in libraries and hasattr(source, "is_directed"):
-        return networkx_draft(source)
+    if isinstance(source, nx.Graph):
+        return _networkx_draft(source)
+    if isinstance(source, reportviews.OutEdgeView):  # any networkx graph's `edges`
+        is_undirected = isinstance(source, reportviews.EdgeView | reportviews.MultiEdgeView)
+        return _with_edges(Draft(), source.data(), not is_undirected)
     if "causallearn" in libraries:
         return _causal_learn_draft(getattr(source, "G", source))
-    if "pyagrum" in libraries:
-        return _pyagrum_draft(source)
+    if "pyagrum" in libraries and (hasattr(source, "arcs") or hasattr(source, "causalDAG")):
+        return pyagrum_draft(source)
     if "dowhy" in libraries:
         # A CausalModel holds a CausalGraph, which holds a DiGraph, as a gcm model does.
         inner = getattr(source, "_graph", None)
@@ -33,28 +38,7 @@ def object_draft(source: Any) -> Draft | None:
     return None
 
 
-def declares_latent(attributes: Mapping[str, Any]) -> bool:
-    """Whether a node's attributes call it hidden, in DoWhy's, pgmpy's or dagitty's words."""
-
-    def says(key: str, *answers: str) -> bool:
-        return key in attributes and str(attributes[key]).lower() in answers
-
-    return (
-        says("observed", "no", "false", "0")
-        or any(says(key, "yes", "true", "1") for key in ("latent", "unobserved"))
-        or says("label", "unobserved confounders")
-    )
-
-
-def declared_marks(attributes: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The ends of an edge whose attributes say what kind it is."""
-    for key in ("type", "edge_type", "kind"):
-        if marks := _EDGE_KINDS.get(str(attributes.get(key)).lower()):
-            return marks
-    return None
-
-
-def networkx_draft(source: Any) -> Draft:
+def _networkx_draft(source: Any) -> Draft:
     if any(kind.__name__ == "AncestralBase" for kind in type(source).__mro__):
         raise mag_error()
     check_distinct(map(str, source.nodes))
@@ -62,9 +46,18 @@ def networkx_draft(source: Any) -> Draft:
     draft = Draft()
     for node, attributes in source.nodes(data=True):
         draft.add_node(str(node), node in hidden or declares_latent(attributes))
-    usual = (TAIL, HEAD if source.is_directed() else TAIL)
-    for a, b, attributes in source.edges(data=True):
-        draft.add_edge(str(a), str(b), *(declared_marks(attributes) or usual))
+    return _with_edges(draft, source.edges(data=True), source.is_directed())
+
+
+def _with_edges(draft: Draft, edges: Iterable[Any], is_directed: bool) -> Draft:
+    for a, b, attributes in edges:
+        marks = edge_marks(attributes, DIRECTED if is_directed else UNDIRECTED)
+        if not is_directed and set(marks) == set(DIRECTED):
+            raise GraphError(
+                f"The edge between {a} and {b} has an arrowhead, but an undirected networkx graph "
+                "forgets which end is which. Give a DiGraph, or the file that it was read from."
+            )
+        draft.add_edge(str(a), str(b), *marks)
     return draft.merge_opposite_arcs()
 
 
@@ -88,12 +81,10 @@ def _causal_learn_draft(source: Any) -> Draft | None:
     return draft
 
 
-def _pyagrum_draft(source: Any) -> Draft | None:
+def pyagrum_draft(source: Any) -> Draft:
     if type(source).__name__ == "PAG":
         raise pag_error("pyAgrum's class for them")
     structure = source.causalDAG() if hasattr(source, "causalDAG") else source
-    if not hasattr(structure, "arcs"):
-        return None
     names = {node: _pyagrum_name(source, node) for node in sorted(structure.nodes())}
     check_distinct(names.values())
     hidden = source.latentVariablesIds() if hasattr(source, "latentVariablesIds") else ()
@@ -103,7 +94,7 @@ def _pyagrum_draft(source: Any) -> Draft | None:
     for a, b in sorted(structure.arcs()):
         draft.add_edge(names[a], names[b])
     for a, b in sorted(structure.edges()) if hasattr(structure, "edges") else ():
-        draft.add_edge(names[a], names[b], TAIL, TAIL)
+        draft.add_edge(names[a], names[b], *UNDIRECTED)
     return draft
 
 

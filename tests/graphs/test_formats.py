@@ -71,7 +71,7 @@ def test_forms_that_hold_only_a_dag(text):
         ("graph [ node [ id 0 ] edge [ source 0 target 1 ] ]", "GML"),
         ('<graphml><graph edgedefault="directed"><hyperedge/></graph></graphml>', "Hyperedge"),
         ('<!DOCTYPE g [<!ENTITY a "b">]><graphml/>', "entity"),
-        ('<?xml version="1.0"?><BIF VERSION="0.3">', "XMLBIF"),
+        ('<?xml version="1.0"?><gexf version="1.3">', "GEXF"),
         ("graph TD\n  a --> b", "Mermaid"),
         ("network x {} variable a { type continuous; }", "Continuous"),
         ("from,to,strength,direction\na,b,1,0.5", "averaged.network"),

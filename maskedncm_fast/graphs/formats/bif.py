@@ -1,8 +1,10 @@
 """The Bayesian Interchange Format, for discrete networks."""
 
 import dataclasses
+import itertools
 import math
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -11,18 +13,29 @@ from ..._core.errors import GraphError, suggestion
 from ..draft import Draft
 from .syntax import error_at
 
-Labels = dict[str, tuple[str, ...]]
-
 OPENING = re.compile(r'\s*(network\b[^{};>]*\{|variable\s+("[^"]*"|[^\s{]+)\s*\{)')
-_COMMENT = re.compile(r'("[^"\n]*")|(?<![\w:])//.*|/\*[\s\S]*?(?:\*/|\Z)')
+# Slashes that touch a word are part of a name, as in a//b, if the statement goes on after them.
+_COMMENT = re.compile(
+    r'("[^"\n]*")|(?<![\w:])//.*|//(?:[ \t].*|[^,;{})/\n]*(?=\n|\Z))|/\*[\s\S]*?(?:\*/|\Z)'
+)
 _BLOCK = re.compile(r"(network|variable|probability)\b([^{}]*)\{((?:[^{}]*\{[^{}]*\})?[^{}]*)\}\s*")
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*(\d{1,9})\s*\]\s*\{([^{}]*)\}[\s;]*")
 _ITEM = re.compile(r'"([^"]*)"|([^\s,|"]+)')
+_ENTRY_END = re.compile(r";\s*(?=[(;]|table|default|\Z)")  # a state may hold a semicolon too
+_OUTER_COMMA = re.compile(r",(?![^()\[\],]*[\])])")  # not the one in an interval, as in (0, 5]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ConditionalTables:
+    states: dict[str, tuple[str, ...]]
+    parents: dict[str, tuple[str, ...]]
+    # One axis for each parent, in that order, and a last for the node.
+    tables: dict[str, np.ndarray]
 
 
 @dataclasses.dataclass
 class _Blocks:
-    states: dict[str, tuple[str, ...]]
+    types: dict[str, tuple[int, str]]  # the number of states, and the text that lists them
     parents: dict[str, tuple[str, ...]]
     entries: dict[str, str]
 
@@ -31,41 +44,45 @@ def parse(text: str) -> Draft:
     return _draft(_blocks(text))
 
 
-def parse_network(text: str) -> tuple[Draft, Labels, Labels, dict[str, np.ndarray]]:
-    """The graph, and each node's states, parents and table."""
+def parse_network(text: str) -> tuple[Draft, ConditionalTables]:
     blocks = _blocks(text)
-    graph = _draft(blocks)
-    states, parents = blocks.states, blocks.parents
+    draft = _draft(blocks)
+    states = {node: _states(node, blocks) for node in draft.nodes}
+    parents = {node: blocks.parents[node] for node in states}
     sizes = (math.prod(len(states[name]) for name in (*parents[node], node)) for node in states)
     if sum(sizes) > limits.PROBABILITIES:
         raise GraphError(f"The tables hold more than {limits.PROBABILITIES:,} numbers, the limit.")
-    tables = {node: _table(node, blocks) for node in states}
-    return graph, states, {node: parents[node] for node in states}, tables
+    tables = {node: _table(node, blocks, states) for node in states}
+    return draft, ConditionalTables(states, parents, tables)
 
 
 def _blocks(text: str) -> _Blocks:
     if "//" in text or "/*" in text:
-        text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+        text = _COMMENT.sub(lambda match: match[1] or _line_ends(match), text)
     if "property" in text:
         text = re.sub(r'(?<=[{;])\s*property\s(?:"[^"\n]*"|[^;"{}])*;', _line_ends, text)
-    blocks = _Blocks({}, {}, {})
+    blocks, probabilities = _Blocks({}, {}, {}), []
     position = len(text) - len(text.lstrip())
     while position < len(text):
         block = _BLOCK.match(text, position)
         if not block:
             raise error_at(text, position, "a whole variable or probability block was expected.")
-        keyword, title, body = block[1], block[2].strip(), block[3]
-        if keyword == "variable":
-            name = title.strip('"')
-            if name in blocks.states:
-                raise error_at(text, position, "this variable is declared twice.")
-            blocks.states[name] = _states(name, body)
-        elif keyword == "probability":
-            family = _items(title.removeprefix("(").removesuffix(")"))
-            if not family or family[0] in blocks.parents or len(set(family[1:])) < len(family) - 1:
-                raise error_at(text, position, "each variable has one block, naming parents once.")
-            blocks.parents[family[0]], blocks.entries[family[0]] = family[1:], body
+        if block[1] == "variable":
+            name, declared = block[2].strip().strip('"'), _TYPE.fullmatch(block[3])
+            if name in blocks.types:
+                raise error_at(text, position, "this variable is declared twice. Rename one.")
+            if not declared:
+                form = "'type discrete [ 2 ] { a, b };'"
+                raise error_at(text, position, f"write {form}. Continuous ones are refused.")
+            blocks.types[name] = int(declared[1]), declared[2]
+        elif block[1] == "probability":
+            probabilities.append(block)
         position = block.end()
+    for block in probabilities:
+        family = _family(block[2].strip().removeprefix("(").removesuffix(")"), blocks.types)
+        if not family or family[0] in blocks.parents or len(set(family[1:])) < len(family) - 1:
+            raise error_at(text, block.start(), "each variable has one block, naming parents once.")
+        blocks.parents[family[0]], blocks.entries[family[0]] = family[1:], block[3]
     return blocks
 
 
@@ -77,54 +94,82 @@ def _items(text: str) -> tuple[str, ...]:
     return tuple(quoted or bare for quoted, bare in _ITEM.findall(text))
 
 
+def _family(title: str, variables: Collection[str]) -> tuple[str, ...]:
+    """A child and its parents. pgmpy puts no quotes around names that hold spaces or commas."""
+    family, name = [], ""
+    for piece in re.split("([|,])", title):
+        name += piece if name or piece not in "|," else ""
+        if name.strip() in variables:
+            family.append(name.strip())
+            name = ""
+    return _items(title) if name.strip() else tuple(family)
+
+
 def _labels(text: str, count: int) -> tuple[str, ...]:
     """States, which hold spaces in some files and are separated by them in others."""
     by_commas = tuple(label.strip().strip('"') for label in text.split(","))
     return by_commas if len(by_commas) == count else _items(text)
 
 
-def _states(name: str, body: str) -> tuple[str, ...]:
-    declared = _TYPE.fullmatch(body)
-    if not declared:
-        raise GraphError(
-            f"The variable {name[:100]!r} is not of the form 'type discrete [ 2 ] {{ a, b }};'. "
-            "Continuous variables are not supported."
-        )
-    count = int(declared[1])
-    states = _labels(declared[2], count)
+def _states(node: str, blocks: _Blocks) -> tuple[str, ...]:
+    count, text = blocks.types[node]
+    if len(states := _labels(text, count)) != count:
+        states = _states_with_commas(node, blocks)
     if not count or len(states) != count or len(set(states)) != count:
-        raise GraphError(f"{name!r} should have {count} states, but lists {len(set(states))}.")
+        raise GraphError(
+            f"{node!r} should have {count} different states, but lists {text.strip()[:100]!r}. "
+            "Correct the count, or put each state in double quotes."
+        )
     return states
+
+
+def _states_with_commas(node: str, blocks: _Blocks) -> tuple[str, ...]:
+    """pgmpy puts no quotes around states either, so the commas inside them must be told apart."""
+    count, text = blocks.types[node]
+    for pieces in _OUTER_COMMA.split(text), re.split(r",\s", text):
+        if len(pieces) == count:
+            return tuple(map(str.strip, pieces))
+    # The rows of a child's table name the states one at a time.
+    rows = "".join(blocks.entries[child] for child, own in blocks.parents.items() if node in own)
+    commas = [comma.start() for comma in re.finditer(",", text)]
+    readings = (
+        tuple(text[a + 1 : b].strip() for a, b in itertools.pairwise((-1, *cuts, len(text))))
+        for cuts in itertools.islice(itertools.combinations(commas, max(count - 1, 0)), 10_000)
+    )
+    fitting = [states for states in readings if all(state in rows for state in states)]
+    return fitting[0] if len(fitting) == 1 else ()
 
 
 def _draft(blocks: _Blocks) -> Draft:
     draft = Draft()
-    for node in blocks.states:
+    for node in blocks.types:
         draft.add_node(node)
-        if node not in blocks.parents:
-            raise GraphError(
-                f"{node!r} has no probability block, so its parents are unknown. The text may "
-                "have been cut short."
-            )
     for child, parents in blocks.parents.items():
-        for name in (child, *parents):
-            if name not in blocks.states:
-                hint = suggestion(name[:100], blocks.states)
-                raise GraphError(f"A table names {name[:100]!r}, which is no variable. {hint}")
+        if unknown := [name[:100] for name in (child, *parents) if name not in blocks.types]:
+            hint = suggestion(unknown[0], blocks.types)
+            raise GraphError(f"A table names {unknown[0]!r}, which is no variable. {hint}")
         for parent in parents:
             draft.add_edge(parent, child)
+    if bare := [node for node in blocks.types if node not in blocks.parents]:
+        raise GraphError(
+            f"{bare[0]!r} has no probability block, so its parents are unknown. The text may "
+            "have been cut short."
+        )
     return draft
 
 
-def _table(node: str, blocks: _Blocks) -> np.ndarray:
-    parents = blocks.parents[node]
-    places = [{state: i for i, state in enumerate(blocks.states[parent])} for parent in parents]
-    shape, width = [len(place) for place in places], len(blocks.states[node])
+def _table(node: str, blocks: _Blocks, states: dict[str, tuple[str, ...]]) -> np.ndarray:
+    given_states = [states[parent] for parent in blocks.parents[node]]
+    places = [{state: i for i, state in enumerate(own)} for own in given_states]
+    shape, width = [len(place) for place in places], len(states[node])
     if len(shape) >= 32:
         raise GraphError(f"{node!r} has {len(shape)} parents, and a table can have 31.")
+    # A row whose states hold commas cannot be split at them, so it is looked up whole.
+    has_commas = any("," in state for own in given_states for state in own)
+    whole = {", ".join(row): row for row in itertools.product(*given_states)} if has_commas else {}
     table = np.full((*shape, width), np.nan)
     default = np.full(width, np.nan)
-    for entry in filter(None, map(str.strip, blocks.entries[node].split(";"))):
+    for entry in filter(None, map(str.strip, _ENTRY_END.split(blocks.entries[node]))):
         try:
             if entry.startswith("table"):
                 # Here the node's own state changes slowest, and the last parent's fastest.
@@ -133,19 +178,15 @@ def _table(node: str, blocks: _Blocks) -> np.ndarray:
                 default = _numbers(entry[7:], (width,))
             else:
                 given, _, numbers = entry.removeprefix("(").rpartition(")")
-                pairs = zip(places, _labels(given, len(places)), strict=True)
+                row = whole.get(given.strip()) or _labels(given, len(places))
+                pairs = zip(places, row, strict=True)
                 table[tuple(place[state] for place, state in pairs)] = _numbers(numbers, (width,))
         except (KeyError, ValueError):
             raise GraphError(
                 f"In the table of {node!r}, {entry[:60]!r} does not give one state for each parent "
                 f"and a probability for each of its own {width} states."
             ) from None
-    table = np.where(np.isnan(table), default, table)
-    totals = table.sum(-1, keepdims=True)
-    # Files round their numbers, so a small shortfall is spread over the row.
-    if not ((table >= 0).all() and (np.abs(totals - 1) < 0.05).all()):
-        raise GraphError(f"The table of {node!r} lacks a row, or has one that does not sum to 1.")
-    return table / totals
+    return np.where(np.isnan(table), default, table)
 
 
 def _numbers(text: str, shape: tuple[int, ...]) -> np.ndarray:

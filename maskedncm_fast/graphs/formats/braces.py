@@ -5,6 +5,7 @@ pydot reads only the first of the two, and takes time exponential in the depth o
 
 import dataclasses
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 
 from ..._core import limits
@@ -13,6 +14,8 @@ from ..draft import check_edge_count, check_node_count
 from .syntax import QUOTED, error_at, unquote
 
 Attributes = dict[str, str]
+# Two ends with an arrow between them, and the edge's own attributes in front of the defaults.
+DrawnEdge = tuple[str, str, str, ChainMap[str, str]]
 
 _TOKEN = re.compile(
     r"(?P<skip>\s+|//.*|#.*|/\*[\s\S]*?\*/)"
@@ -28,7 +31,7 @@ class Drawing:
     kind: str  # the word that opens it: digraph, graph, dag, pdag and so on
     strict: bool
     nodes: dict[str, Attributes]
-    edges: list[tuple[str, str, str, Attributes]]  # a, arrow, b
+    edges: list[DrawnEdge]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +81,7 @@ class _Parser:
         self.tokens = _tokens(text)
         self.next = next(self.tokens)
         self.nodes: dict[str, Attributes] = {}
-        self.edges: list[tuple[str, str, str, Attributes]] = []
+        self.edges: list[DrawnEdge] = []
         self.subgraphs: dict[str, dict[str, None]] = {}
 
     def drawing(self) -> Drawing:
@@ -121,10 +124,10 @@ class _Parser:
         attributes = self.attributes()
         for node in () if arrows else groups[0]:
             self.nodes[node].update(attributes)
-        attributes = defaults["edge"] | attributes
+        styled = ChainMap(attributes, dict(defaults["edge"]))
         for left, arrow, right in zip(groups, arrows, groups[1:], strict=False):
             check_edge_count(len(self.edges) + len(left) * len(right))
-            self.edges += [(a, arrow, b, attributes) for a in left for b in right]
+            self.edges += [(a, arrow, b, styled) for a in left for b in right]
         return {node: None for group in groups for node in group}
 
     def group(

@@ -2,9 +2,9 @@
 
 import re
 
-from ..._core.errors import GraphError
-from ..draft import Draft, pag_error
-from ..objects import declares_latent, mag_error
+from ..attributes import declares_latent
+from ..draft import Draft, pag_error, selection_error
+from ..objects import mag_error
 from .braces import parse_braces
 from .syntax import edges_of, marks_of, quote
 
@@ -21,10 +21,7 @@ def parse(text: str) -> Draft:
     draft = Draft()
     for node, attributes in drawing.nodes.items():
         if attributes.keys() & {"selected", "s"}:
-            raise GraphError(
-                f"{node!r} is marked as selected, and selection bias is not supported. Remove the "
-                "mark if the rows are a sample of the whole population."
-            )
+            raise selection_error(node)
         draft.add_node(node, declares_latent(attributes) or bool(attributes.keys() & {"l", "u"}))
     for a, arrow, b, _ in drawing.edges:
         draft.add_edge(a, b, *marks_of(arrow))

@@ -1,20 +1,14 @@
 """Graphviz's DOT."""
 
 import re
+from collections import ChainMap
 
 from ..._core.errors import GraphError, warn
-from ..draft import CIRCLE, HEAD, TAIL, Draft
-from ..objects import declared_marks, declares_latent
-from .braces import Attributes, Drawing, parse_braces
+from ..attributes import DIRECTIONS, declares_latent, edge_marks, says
+from ..draft import HEAD, Draft, Marks, selection_error
+from .braces import Drawing, DrawnEdge, parse_braces
 from .syntax import edges_of, marks_of, quote
 
-_DIRECTIONS = {
-    "forward": (TAIL, HEAD),
-    "back": (HEAD, TAIL),
-    "both": (HEAD, HEAD),
-    "none": (TAIL, TAIL),
-}
-_SHAPES = {"none": TAIL, "odot": CIRCLE}
 _STYLES = {"->": "", "--": " [dir=none]", "<->": " [dir=both, style=dashed]"}
 
 
@@ -22,14 +16,11 @@ def parse(text: str) -> Draft:
     drawing = parse_braces(text, keywords=True)
     draft = Draft()
     for node, attributes in drawing.nodes.items():
+        if says(attributes, "selected") == "true":  # dagitty also opens its code with digraph
+            raise selection_error(node)
         draft.add_node(node, declares_latent(attributes))
-    for a, arrow, b, attributes in _edges(drawing):
-        if "invis" in attributes.get("style", ""):
-            raise GraphError(
-                f"The edge {a} {arrow} {b} has style=invis, so it may be there only for layout. "
-                "Delete the edge, or that style."
-            )
-        draft.add_edge(a, b, *(declared_marks(attributes) or _ends(arrow, attributes)))
+    for a, arrow, b, style in _edges(drawing):
+        draft.add_edge(a, b, *_drawn_marks(a, arrow, b, style))
     draft = draft.relabelled(_labels(drawing))
     if opposite := draft.opposite_arcs():
         a, b = opposite[0]
@@ -40,28 +31,30 @@ def parse(text: str) -> Draft:
     return draft.merge_opposite_arcs()
 
 
-def _edges(drawing: Drawing) -> list[tuple[str, str, str, Attributes]]:
+def _edges(drawing: Drawing) -> list[DrawnEdge]:
     if not drawing.strict:
         return drawing.edges
-    # In a strict graph, naming an edge again changes its attributes.
-    merged: dict[tuple[str, str, str], Attributes] = {}
-    for a, arrow, b, attributes in drawing.edges:
-        merged.setdefault((a, arrow, b), {}).update(attributes)
-    return [(*edge, attributes) for edge, attributes in merged.items()]
+    # In a strict graph, naming an edge again only changes the attributes that are written on it.
+    merged: dict[tuple[str, str, str], ChainMap[str, str]] = {}
+    for a, arrow, b, style in drawing.edges:
+        edge = (b, arrow, a) if arrow == "--" and (b, arrow, a) in merged else (a, arrow, b)
+        merged.setdefault(edge, style.copy()).update(style.maps[0])
+    return [(*edge, style) for edge, style in merged.items()]
 
 
-def _ends(arrow: str, attributes: Attributes) -> tuple[str, str]:
-    direction = attributes.get("dir", "").lower()
-    if direction and direction not in _DIRECTIONS:
-        raise GraphError(f"An edge has dir={direction[:40]!r}. Use forward, back, both or none.")
-    drawn = _DIRECTIONS.get(direction) or marks_of(arrow)
-    ends = []
-    for mark, key in zip(drawn, ("arrowtail", "arrowhead"), strict=True):
-        # Tetrad names both shapes and leaves `dir` out.
-        if key in attributes and (mark == HEAD or not direction):
-            mark = _SHAPES.get(attributes[key].lower(), HEAD)
-        ends.append(mark)
-    return ends[0], ends[1]
+def _drawn_marks(a: str, arrow: str, b: str, style: ChainMap[str, str]) -> Marks:
+    edge, direction = f"The edge {a} {arrow} {b}", says(style, "dir")
+    if "invis" in says(style, "style") or says(style, "color") in ("invis", "transparent", "none"):
+        raise GraphError(
+            f"{edge} is invisible, so it may be there only for layout. Delete it, or let it show."
+        )
+    if direction and direction not in DIRECTIONS:
+        raise GraphError(f"{edge} has dir={direction[:40]!r}. Use forward, back, both or none.")
+    marks = edge_marks(style, marks_of(arrow))
+    for key, mark in zip(("arrowtail", "arrowhead"), marks_of(arrow), strict=True):
+        if not direction and mark != HEAD and says(style.maps[0], key) not in ("", "none"):
+            warn(f"{edge} has an {key} that Graphviz does not draw. Add dir=both to make it count.")
+    return marks
 
 
 def _labels(drawing: Drawing) -> dict[str, str]:

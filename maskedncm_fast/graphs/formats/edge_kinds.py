@@ -3,17 +3,14 @@
 import re
 from collections.abc import Callable
 
-from ..draft import HEAD, TAIL
+from ..draft import BIDIRECTED, DIRECTED, HEAD, TAIL, UNDIRECTED, Marks
 from .arrows import ARROW
 from .syntax import marks_of
 
-Marks = tuple[str, str]
-
-_DIRECTED, _UNDIRECTED, _BIDIRECTED = (TAIL, HEAD), (TAIL, TAIL), (HEAD, HEAD)
-_NAMED = {"directed": _DIRECTED, "undirected": _UNDIRECTED, "bidirected": _BIDIRECTED}
+_NAMED = {"directed": DIRECTED, "undirected": UNDIRECTED, "bidirected": BIDIRECTED}
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 # DOT's words. Its "both" is refused, since people also write it for an undirected edge.
-_DIRECTIONS = {"": _DIRECTED, "forward": _DIRECTED, "back": (HEAD, TAIL), "none": _UNDIRECTED}
+_DIRECTIONS = {"": DIRECTED, "forward": DIRECTED, "back": (HEAD, TAIL), "none": UNDIRECTED}
 _HEADINGS = ("", "type", "kind", "e", "interaction", "direction", "arrow")
 
 
@@ -39,7 +36,7 @@ def kind_reader(
         is_telling = (a < index) == (index < b) or any(cell.strip("-\u2014") for cell in cells)
         if cells and is_telling and all(map(_kind, cells)):
             return lambda row: _kind(row[index])
-    return lambda row: _DIRECTED
+    return lambda row: DIRECTED
 
 
 def _kind(cell: str) -> Marks | None:
@@ -50,8 +47,8 @@ def _kind(cell: str) -> Marks | None:
 
 def _kind_or_flag(cell: str) -> Marks | None:
     if cell.lower() in _YES:
-        return _DIRECTED
-    return _UNDIRECTED if cell.lower() in _NO else _kind(cell)
+        return DIRECTED
+    return UNDIRECTED if cell.lower() in _NO else _kind(cell)
 
 
 def _flagged(cells: dict[str, str]) -> Marks | None:

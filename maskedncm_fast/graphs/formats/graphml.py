@@ -1,20 +1,15 @@
 """GraphML. networkx refuses directed and undirected edges together, so we walk the XML here."""
 
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ..._core.errors import GraphError
-from ..draft import HEAD, TAIL, Draft, check_distinct
-from ..objects import declared_marks, declares_latent
+from ..attributes import declares_latent, edge_marks, shape_mark
+from ..draft import DIRECTED, UNDIRECTED, Draft, Marks, check_distinct
+from .syntax import parse_xml
 
 
 def parse(text: str) -> Draft:
-    if "<!ENTITY" in text:
-        raise GraphError("XML entity declarations are not supported. Write the names out.")
-    try:
-        root = ElementTree.fromstring(text.strip())
-    except (ElementTree.ParseError, ValueError) as error:
-        raise GraphError(f"This is not valid XML: {error}.") from None
+    root = parse_xml(text)
     graphs = root.findall(".//{*}graph")
     if len(graphs) != 1:
         raise GraphError(
@@ -38,7 +33,7 @@ def parse(text: str) -> Draft:
         a, b = edge.get("source"), edge.get("target")
         if a not in names or b not in names:
             raise GraphError(f"The edge from {a!r} to {b!r} has an end that is no <node>'s id.")
-        marks = declared_marks(_attributes(edge, keys, "edge")) or _marks(edge, graph)
+        marks = edge_marks(_attributes(edge, keys, "edge"), _marks(edge, graph))
         draft.add_edge(names[a], names[b], *marks)
     return draft.merge_opposite_arcs()
 
@@ -54,16 +49,16 @@ def _attributes(element: Element, keys: list[Element], domain: str) -> dict[str,
 
 
 def _name(node: Element, attributes: dict[str, str]) -> str:
-    drawn = node.findtext(".//{*}NodeLabel", "").strip()
+    labels = ("".join(label.itertext()).strip() for label in node.iterfind(".//{*}NodeLabel"))
+    drawn = next(filter(None, labels), "")
     return attributes.get("name") or attributes.get("label") or drawn or node.get("id", "")
 
 
-def _marks(edge: Element, graph: Element) -> tuple[str, str]:
+def _marks(edge: Element, graph: Element) -> Marks:
     arrows = edge.find(".//{*}Arrows")
     if arrows is not None:  # yEd calls every edge directed, and draws what it means
-        at_a, at_b = (arrows.get(end, "none") != "none" for end in ("source", "target"))
-        return HEAD if at_a else TAIL, HEAD if at_b else TAIL
+        return shape_mark(arrows.get("source", "none")), shape_mark(arrows.get("target", "none"))
     said = edge.get("directed", graph.get("edgedefault"))
     if said not in ("true", "1", "directed", "false", "0", "undirected"):
         raise GraphError("The <graph> needs edgedefault='directed' or edgedefault='undirected'.")
-    return TAIL, HEAD if said in ("true", "1", "directed") else TAIL
+    return DIRECTED if said in ("true", "1", "directed") else UNDIRECTED

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -41,15 +42,20 @@ _R_INDEX = re.compile(r"\[\d+,\]|\[,\d+\]")
 
 
 def rows_of(text: str) -> list[Row]:
-    """The rows that hold more than dashes, without comments or the columns that hold nothing."""
+    """The filled rows of separated text, without its comments."""
     text = re.sub(r"^#(?: .*|#.*)?$", "", text, flags=re.MULTILINE)
     if re.match(r"\s*\[\s*\[", text):  # a matrix as Python or NumPy prints it
         text = re.sub(r"[\[,]", " ", " ".join(text.split())).replace("]", "\n")
     separator = SPACES if _R_INDEX.search(text[:1000]) else find_separator(text)
     try:
-        numbered = enumerate(split_rows(text, separator), 1)
+        return filled_rows(split_rows(text, separator))
     except csv.Error as error:
         raise GraphError(f"This cannot be split into rows and columns: {error}.") from None
+
+
+def filled_rows(grid: Iterable[list[str]]) -> list[Row]:
+    """The rows that hold more than dashes, without the columns that hold nothing."""
+    numbered = enumerate(grid, 1)
     rows = [(n, row) for n, row in numbered if "".join(row).strip("-") and row[0][:4] != "sep="]
     used = {index for _, row in rows for index, cell in enumerate(row) if cell}
     return [(n, [undefuse(c) for i, c in enumerate(row) if i in used]) for n, row in rows]
@@ -57,14 +63,13 @@ def rows_of(text: str) -> list[Row]:
 
 def has_edge_header(text: str) -> bool:
     try:
-        return _find_header(rows_of(text[:4000])) is not None
+        return find_edge_header(rows_of(text[:4000])) is not None
     except GraphError:
         return False
 
 
-def parse(text: str, names: Names, convention: str | None, threshold: float | None) -> Draft:
-    rows = rows_of(text)
-    header = _find_header(rows)
+def parse(rows: list[Row], names: Names, convention: str | None, threshold: float | None) -> Draft:
+    header = find_edge_header(rows)
     if header is None and (matrix := _find_matrix(rows)):
         return matrix_draft(matrix[0], names, convention, threshold, labels=matrix[1])
     least = 0.0 if threshold is None else check_real("threshold", threshold)
@@ -81,7 +86,7 @@ def _heading(cell: str) -> str:
     return re.sub(r"nodes?|variable|var|name|[\W_]", "", cell.lower())
 
 
-def _find_header(rows: list[Row]) -> tuple[int, int, int] | None:
+def find_edge_header(rows: list[Row]) -> tuple[int, int, int] | None:
     """The header of an edge list: its place among the rows, and the columns of the two ends."""
     for place, (_, cells) in enumerate(rows[:20]):
         if any(map(ARROW.fullmatch, cells)):  # cause -> effect is an edge
@@ -172,7 +177,7 @@ def _is_faint(cell: str | list[str], threshold: float) -> bool:
 def _number(cell: str | list[str]) -> float | None:
     text = "".join(cell).replace("\u2212", "-")
     text = _TRUTH.get(text.lower(), text).replace(",", ".")
-    return float(text) if is_number(text) else None
+    return float(text) if is_number(text) or text in ("nan", "NaN") else None
 
 
 def _find_matrix(rows: list[Row]) -> tuple[np.ndarray, list[str] | None] | None:
@@ -266,6 +271,8 @@ def _values(body: list[Row], columns: list[int], known: dict[str, float | None])
     blanks_are_zeros = not (values == 0).any()
     for i, j in np.argwhere(np.isnan(values)).tolist():
         number, cell = body[i][0], body[i][1][columns[j]]
+        if known.get(cell) is not None:  # a nan that is written out
+            continue
         if not ((i == j and cell in ("", "-", "NA")) or (blanks_are_zeros and not cell)):
             raise line_error(number, cell, f"cell {columns[j] + 1} of a matrix must be a number.")
         values[i, j] = 0

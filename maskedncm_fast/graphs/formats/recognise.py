@@ -9,9 +9,9 @@ from ..._core.delimited import likely_slips
 from ..._core.errors import GraphError, listing, warn
 from ..._core.files import tidy
 from ..draft import HEAD, TAIL, Draft, Names
-from . import arrows, bif, dagitty, dot, gml, graphml, grid, model_string, tetrad
+from . import agrum, arrows, bif, dagitty, dot, gml, graphml, grid, model_string, tetrad
+from .syntax import opening_of
 
-_REMARK = re.compile(r"\s+|(?://|#|%).*|/\*[\s\S]*?\*/")
 _TITLE = r'\s*(?:(?:"[^"]*"|[\w.]+)\s*)?(?:(?://|#).*\s*)?\{'
 _BY_OPENING = [
     (re.compile(rf"(strict\s+)?(di)?graph\b{_TITLE}", re.IGNORECASE), dot.parse),
@@ -21,10 +21,8 @@ _BY_OPENING = [
     (re.compile("<NODES>", re.IGNORECASE), arrows.parse),
 ]
 _UNSUPPORTED = {
-    "XMLBIF": r"<BIF\b",
-    "GeNIe's XDSL": r"<smile\b",
     "GEXF": r"<gexf\b",
-    "Hugin's NET": r"\Anet\s*\{",
+    "a Hugin class": r"\Aclass\s+\w+\s*\{",
     "Microsoft's DSC": r"\Abelief network\b",
     "Pajek": r"\A\*(?i:vertices|network)\b",
     "Mermaid": r"\A(graph|flowchart) (TD|TB|BT|LR|RL)\b",
@@ -49,13 +47,12 @@ def parse_quietly(
     text = tidy(text)
     if "\0" in text:
         raise GraphError("This is not text. Save the graph in a text format, such as CSV or DOT.")
-    start = 0
-    while remark := _REMARK.match(text, start):
-        start = remark.end()
-    if start == len(text):
+    if not (opening := opening_of(text)):
         raise GraphError("There is no graph here: the text is empty, or holds only comments.")
-    draft = _parse_marked(text, text[start : start + 4000])
-    return draft.renamed(names) if draft else grid.parse(text, names, convention, threshold)
+    draft = _parse_marked(text, opening)
+    if draft:
+        return draft.renamed(names)
+    return grid.parse(grid.rows_of(text), names, convention, threshold)
 
 
 def _parse_marked(text: str, opening: str) -> Draft | None:
@@ -65,6 +62,8 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
             return parse(text)
     if opening.startswith("<") and "<graphml" in opening:
         return graphml.parse(text)
+    if agrum.format_of(opening):
+        return agrum.parse(text)
     if tetrad.OPENING.search(text):
         return tetrad.parse(text)
     if call := dagitty.R_CALL.search(text):
@@ -76,8 +75,8 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
     for name, mark in _UNSUPPORTED.items():
         if re.search(mark, opening):
             raise GraphError(
-                f"This is {name}, which is not supported as a graph. Export BIF, DOT, GML or "
-                "GraphML instead."
+                f"This is {name}, which is not supported as a graph. Export BIF, NET, DOT, GML "
+                "or GraphML instead."
             )
     unquoted = re.sub(r'(?<!\\)"(?:[^"\\\n]|\\.)*"|(?<!\S)#.*', "", text)
     as_csv = re.sub(r'"[^"\n]*"', "", text)  # where a backslash is no escape

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from xml.etree import ElementTree
 
 from ..._core.errors import GraphError
 from ..draft import CIRCLE, HEAD, TAIL, Draft
@@ -12,6 +13,15 @@ QUOTED = r'(?<!\\)"(?:[^"\\]|\\[\s\S])*"'
 # Word processors turn -> and -- into single characters as they are typed.
 _TYPESET = {"\u2192": "->", "\u2190": "<-", "\u2194": "<->", "\u2013": "--", "\u2014": "--"}
 _ENDS = {"<": HEAD, ">": HEAD, "o": CIRCLE, "@": CIRCLE}
+_REMARK = re.compile(r"\s+|(?://|#|%).*|/\*[\s\S]*?\*/")
+
+
+def opening_of(text: str) -> str:
+    """The start of a text, past any comments."""
+    start = 0
+    while remark := _REMARK.match(text, start):
+        start = remark.end()
+    return text[start : start + 4000]
 
 
 def marks_of(arrow: str) -> tuple[str, str]:
@@ -51,3 +61,12 @@ def error_at(text: str, position: int, problem: str) -> GraphError:
         return GraphError(f"The text ends too soon, so it may have been cut short: {problem}")
     rest = text[position : position + 80].partition("\n")[0].strip()
     return line_error(text.count("\n", 0, position) + 1, rest, problem)
+
+
+def parse_xml(text: str) -> ElementTree.Element:
+    if "<!ENTITY" in text:
+        raise GraphError("XML entity declarations are not supported. Write the names out.")
+    try:
+        return ElementTree.fromstring(text.strip())
+    except (ElementTree.ParseError, ValueError) as error:
+        raise GraphError(f"This is not valid XML: {error}. Export the file again.") from None

@@ -3,7 +3,7 @@
 import re
 
 from ..._core.errors import GraphError, suggestion
-from ..draft import Draft, check_distinct, pag_error
+from ..draft import Draft, check_distinct, pag_error, selection_error
 from .syntax import edges_of, line_error, marks_of, numbered_lines
 
 OPENING = re.compile(r"^[ \t]*Graph Nodes:", re.MULTILINE | re.IGNORECASE)
@@ -46,6 +46,8 @@ def _read_nodes(line: str, draft: Draft) -> None:
     written = [name.strip() for name in line.split(";" if ";" in line else ",")]
     check_distinct(filter(None, written))
     for name in filter(None, written):
+        if name.startswith("[") and name.endswith("]"):
+            raise selection_error(name[1:-1])
         latent = name.startswith("(") and name.endswith(")")
         draft.add_node(name[1:-1] if latent else name, latent)
 
@@ -68,7 +70,12 @@ def _read_edge(number: int, line: str, draft: Draft) -> None:
             raise line_error(number, line, f"{name[:100]!r} is not under 'Graph Nodes:'. {hint}")
     if edge[1] != "...":  # a bootstrap's way to say that there is no edge
         draft.add_edge(a, b, *marks_of(edge[1]))
-    if re.match(" (pd|pl)", rest[len(b) :]):
+    # A bootstrap lists each form that the edge took, so the names are taken out of that first.
+    remarks = rest[len(b) :]
+    for left, right in (a, b), (b, a):
+        for arrow in set(_EDGE.findall(remarks)):
+            remarks = remarks.replace(f"[{left} {arrow} {right}", f"[{arrow}")
+    if re.search(r"\b(pd|pl)\b|o-|-o", remarks):
         raise pag_error(f"line {number} marks an edge as possibly indirect or confounded")
 
 
