@@ -58,7 +58,7 @@ def simulate(
             so on. The paper's wider setting has 8.
         min_gap: Models are drawn until the query is supported, with true bounds this far apart.
         tables: "regional" draws a regional canonical model. "network" takes the states and tables
-            of the BIF file that `name` is the path of.
+            of the BIF, XMLBIF, NET or XDSL file that `name` is the path of.
         variant: ER's mechanisms. "published" is the paper's Equation 18; the others are ours.
         bow_free: Keeps ER's confounded pairs apart from its arcs.
         device: Checked, as in every job. Rows are always drawn on the CPU.
@@ -89,7 +89,7 @@ def simulate(
     asked = None if query is None else as_query(query)
     if tables == "network":
         if not isinstance(name, str | os.PathLike) or name in NAMES:
-            raise InputError("tables='network' reads a BIF file. Give its path as the name.")
+            raise InputError("tables='network' needs a BIF, XMLBIF, NET or XDSL file's path.")
         network = read_network(name)
         scenario = Scenario.of(network.graph, asked)
         model = network_model(scenario, network, chosen)

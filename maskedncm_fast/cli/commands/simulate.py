@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--states", type=int, default=2, help="of each variable")
     parser.add_argument("--dimensions", type=int, default=1, help="of variables outside the query")
     parser.add_argument("--min-gap", type=float, default=0.1, help="between the true bounds")
-    parser.add_argument("--tables", default="regional", help="'network' takes a BIF file's own")
+    parser.add_argument("--tables", default="regional", help="'network' takes the file's own")
     parser.add_argument("--variant", default="bump", help="of ER: bump, mix or published")
     parser.add_argument("--bow-free", action="store_true", help="ER confounds no pair with an arc")
     add_job_options(parser)
