@@ -283,3 +283,9 @@ def test_a_threshold_applies_to_a_weighted_edge_list(header):
 def test_a_table_of_arcs_between_numbered_nodes():
     arcs = pd.DataFrame({"target": [1, 2, 3], "source": [0, 1, 2]})
     assert mf.as_graph(arcs).directed == (("0", "1"), ("1", "2"), ("2", "3"))
+
+
+def test_a_total_is_no_node_and_a_threshold_needs_every_weight():
+    assert mf.as_graph("from,to,weight\na,b,0.5\nTotal,,0.5").nodes == ("a", "b")
+    with pytest.raises(GraphError, match=r"Line 3.*`threshold` needs a number"):
+        mf.as_graph("from,to,weight\na,b,0.5\nb,c,(0.01)", threshold=0.1)

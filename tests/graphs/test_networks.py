@@ -66,6 +66,7 @@ def write_with_pgmpy(path, states):
         *((write_with_pyagrum, ending, PLAIN) for ending in ("bif", "bifxml", "net", "xdsl")),
         *((write_with_pyagrum, e, s) for e in ("bifxml", "xdsl") for s in (SPACED, COMMAS)),
         (write_with_pyagrum, "net", PLAIN | {"tide": ("[0;5[", "[5;9]")}),
+        *((write_with_pyagrum, e, PLAIN | {"tide": ("<5", "R&D")}) for e in ("bifxml", "xdsl")),
         *((write_with_pgmpy, "bif", states) for states in (PLAIN, SPACED, COMMAS)),
         *((write_with_pgmpy, "net", states) for states in (PLAIN, COMMAS)),
         (write_with_pgmpy, "bifxml", PLAIN),

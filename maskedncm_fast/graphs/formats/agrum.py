@@ -72,8 +72,13 @@ def _load(text: str) -> Any:
     return network
 
 
+def _parse_xml(text: str) -> Element:
+    """pyAgrum writes states such as <5 and R&D without escaping them."""
+    return parse_xml(re.sub(r"<(?![A-Za-z_/?!])|&(?!#?\w+;)", lambda m: f"&#{ord(m[0])};", text))
+
+
 def _plain_xmlbif(text: str) -> str:
-    root = parse_xml(text)
+    root = _parse_xml(text)
     variables = root.findall(".//VARIABLE")
     for variable in variables:
         _check_kind(variable.findtext("NAME"), variable.get("TYPE", "nature"), "nature", "chance")
@@ -82,7 +87,7 @@ def _plain_xmlbif(text: str) -> str:
 
 
 def _plain_xdsl(text: str) -> str:
-    root = parse_xml(text)
+    root = _parse_xml(text)
     if root.find("dynamic") is not None:
         raise GraphError("A dynamic network is not supported. Unroll it in GeNIe, and save that.")
     for node in root.findall("nodes/*"):

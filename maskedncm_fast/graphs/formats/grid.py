@@ -124,10 +124,15 @@ def _headed_edges(rows: list[Row], place: int, a: int, b: int, threshold: float)
         cells = written + [""] * (len(headings) - len(written))
         if len(cells) > len(headings) or not cells[a]:
             raise line_error(number, ",".join(written), "this row does not match the header.")
+        is_total = weight is not None and cells[weight] and TOTAL.fullmatch(cells[a])
+        if is_total and not cells[b]:
+            continue
         draft.add_node(cells[a])
         if not cells[b]:
             if not any(cells[b] for _, cells in body if len(cells) > b):
                 raise GraphError(f"The column {rows[place][1][b]!r} is empty.")
+        elif weight is not None and threshold and _number(cells[weight]) is None:
+            raise line_error(number, ",".join(written), "`threshold` needs a number as the weight.")
         elif weight is not None and _is_faint(cells[weight], threshold):
             draft.add_node(cells[b])
         else:
