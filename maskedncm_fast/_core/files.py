@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from . import limits
-from .errors import InputError, suggestion
+from .errors import InputError, suggestion, warn
 
 PathLike = str | os.PathLike[str]
 
@@ -27,6 +27,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# Many tools declare UTF-8 or Latin-1 whatever they write, so only other declarations are believed.
+_XML_ENCODING = re.compile(rb"""(?i)<\?xml[^>]*encoding=["'](?!utf|iso-8859-1["'])([\w-]+)""")
 _FENCE = re.compile(r"^[ \t]*(```|~~~).*$", re.MULTILINE)
 
 
@@ -106,12 +108,21 @@ def read_text(
     if isinstance(content, str):
         return content
     chosen = guess_encoding(content, whole=True) if encoding is None else check_encoding(encoding)
+    is_guess = encoding is None and not chosen.startswith("utf")
+    if is_guess and (declared := _XML_ENCODING.match(content)):
+        chosen, is_guess = check_encoding(declared[1].decode()), False
     try:
-        return content.decode(chosen)
+        text = content.decode(chosen)
     except UnicodeError:
         raise error(
             f"{source} is not {chosen} text. Save it as UTF-8 or, in Python, pass its `encoding`."
         ) from None
+    if is_guess and (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)):
+        warn(
+            f"{source} is not Unicode, so it was read as {chosen}, which gives {word[0]!r}. If "
+            "that is garbled, save the file as UTF-8 or, in Python, pass its `encoding`."
+        )
+    return text
 
 
 def tidy(text: str, *, keep_spaces: bool = False) -> str:

@@ -289,3 +289,16 @@ def test_a_total_is_no_node_and_a_threshold_needs_every_weight():
     assert mf.as_graph("from,to,weight\na,b,0.5\nTotal,,0.5").nodes == ("a", "b")
     with pytest.raises(GraphError, match=r"Line 3.*`threshold` needs a number"):
         mf.as_graph("from,to,weight\na,b,0.5\nb,c,(0.01)", threshold=0.1)
+
+
+def test_a_code_page_that_is_guessed_is_named(tmp_path):
+    (path := tmp_path / "g.txt").write_bytes("дождь -> грязь".encode("cp1251"))
+    with pytest.warns(mf.MaskedNCMWarning, match=r"g\.txt.*cp1252.*'äîæäü'.*`encoding`"):
+        mf.read_graph(path)
+    assert mf.read_graph(path, encoding="cp1251").nodes == ("дождь", "грязь")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_code_page_that_xml_declares_is_used(tmp_path):
+    nx.write_graphml(nx.DiGraph([("дождь", "грязь")]), tmp_path / "g.xml", encoding="windows-1251")
+    assert mf.read_graph(tmp_path / "g.xml").nodes == ("дождь", "грязь")
