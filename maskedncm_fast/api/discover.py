@@ -1,21 +1,15 @@
 """Learn a graph with hidden confounders from a table."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from .._core.backend import Backend, choose_device
+from .._core.backend import Backend
 from .._core.config import Config
-from .._core.errors import DataError, InputError, WarningLog, check_choice, check_seed, listing
-from .._native import resolve_backend
-from ..data.numeric.table import Missing, read_numeric
+from ..data.numeric.table import Missing
 from ..data.options import TableOptions
-from ..discovery.request import Request
+from ..discovery.methods import CUDA_KERNELS, learn_structure
+from ..discovery.options import DiscoveryOptions, joined_knowledge
 from ..discovery.result import Callback, Structure
-from ..discovery.structural.config import StructuralConfig
-from ..discovery.structural.job import discover_structural
-from ..graphs.knowledge import Knowledge, as_knowledge
 from ..kernels.choice import choose_run
 
 
@@ -26,6 +20,8 @@ def discover(
     config: Config | str | None = None,
     columns: Sequence[str] | None = None,
     categorical: Collection[str] = (),
+    hidden: bool = True,
+    randomised: Collection[str] = (),
     bow_free: bool = False,
     required: Iterable[tuple[str, str]] = (),
     forbidden: Iterable[tuple[str, str]] = (),
@@ -50,6 +46,8 @@ def discover(
         config: A `StructuralConfig` or `PaperConfig` to match, or the name of a preset.
         columns: The columns to use. By default, all.
         categorical: Columns whose numbers are labels. Text is taken as labels anyway.
+        hidden: False says that no two columns share a hidden cause, so none is drawn.
+        randomised: Columns that were set at random. They get no cause, seen or hidden.
         bow_free: Never join a pair by both an arrow and a hidden cause.
         required: (cause, effect) pairs that must be arrows.
         forbidden: (cause, effect) pairs that must not be.
@@ -62,58 +60,15 @@ def discover(
         weights: How many times each row was seen, or the name of the column that says so.
         callback: Called with an `Epoch` after each epoch of training.
     """
-    settings = config_class(method).resolve(config)
-    if callback is not None and not callable(callback):
-        raise InputError(f"`callback` must be a function of one Epoch, not {callback!r}.")
-    known = _joined(as_knowledge(knowledge), Knowledge(required=required, forbidden=forbidden))
-    if method == "paper" and (bow_free or resamples or executor or known != Knowledge()):
-        raise InputError(
-            "method='paper' has no `bow_free`, `required`, `forbidden`, `knowledge`, `resamples` "
-            "or `executor`. Drop them, or use the default method."
-        )
-    job: Callable[[Request, Any], Structure]
-    device, seed = choose_device(device), check_seed(seed)
-    if method == "paper":
-        from ..discovery.paper.job import discover_paper
-
-        chosen = choose_run(backend, device, seed, progress, ["acyclicity"]).backend
-        job = discover_paper
-    else:
-        chosen = resolve_backend(backend)
-        job = partial(
-            discover_structural,
-            bow_free=bow_free,
-            knowledge=known,
-            resamples=resamples,
-            executor=executor,
-        )
-        if chosen == "native" and device != "cpu":
-            from ..ops._dispatch import backend_on
-
-            chosen = backend_on(backend, device, "acyclicity")
-
-    warnings = WarningLog()
-    reading = TableOptions(names=names, weights=weights, missing=missing, na_values=na_values)
-    table = read_numeric(data, warnings, reading, columns=columns, categorical=categorical)
-    if len(table.columns) < 2:
-        usable = f"only {listing(table.names)}" if table.names else "none"
-        raise DataError(f"A graph needs two usable columns, and the data has {usable}. Add more.")
-    return replace(
-        job(Request(table, chosen, device, seed, progress, callback, warnings), settings),
-        notes=table.notes,
+    options = DiscoveryOptions(
+        hidden=hidden,
+        randomised=randomised,
+        bow_free=bow_free,
+        knowledge=joined_knowledge(knowledge, required, forbidden),
+        resamples=resamples,
+        executor=executor,
+        callback=callback,
     )
-
-
-def _joined(knowledge: Knowledge | None, arcs: Knowledge) -> Knowledge:
-    own, more = (knowledge or Knowledge()).to_dict(), arcs.to_dict()
-    return Knowledge(**{name: own[name] + more[name] for name in own})
-
-
-def config_class(method: str) -> Any:
-    check_choice("method", method, ("structural", "paper"))
-    if method == "structural":
-        return StructuralConfig
-    # It needs torch, whose import takes longer than a whole structural run.
-    from ..models.dual_latent.config import PaperConfig
-
-    return PaperConfig
+    reading = TableOptions(names=names, weights=weights, missing=missing, na_values=na_values)
+    run = choose_run(backend, device, seed, progress, CUDA_KERNELS)
+    return learn_structure(data, method, config, columns, categorical, reading, options, run)

@@ -7,11 +7,14 @@ from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize
 
 from maskedncm_fast import _native
+from maskedncm_fast._core.run import Run
 from maskedncm_fast.discovery.structural.basis import Basis, Indicators, Spline
-from maskedncm_fast.discovery.structural.kernels import Kernels
+from maskedncm_fast.kernels.fit_mixed_graph import fit_mixed_graph
+from maskedncm_fast.kernels.least_squares_order import LeastSquares
+from maskedncm_fast.kernels.structural_steps import structural_steps
 from maskedncm_fast.reference.structural_steps import StructuralLoss
 
-NATIVE, REFERENCE = Kernels("native"), Kernels("reference")
+NATIVE, REFERENCE = "native", "reference"
 
 
 def blocks_of(variables, seed, labelled=True, functions=5, rows=400):
@@ -47,8 +50,8 @@ def step_arguments(variables, dtype, steps):
 def test_structural_steps_match_the_reference(isa, variables, dtype):
     steps, tolerance = (12, 1e-8) if dtype == "f8" else (1, 1e-4)
     got, want = step_arguments(variables, dtype, steps), step_arguments(variables, "f8", steps)
-    NATIVE("structural_steps", *got)
-    REFERENCE("structural_steps", *want)
+    structural_steps(*got, Run(NATIVE))
+    structural_steps(*want, Run(REFERENCE))
     np.testing.assert_allclose(got[-1], want[-1], rtol=tolerance, atol=tolerance / 10)
     # Adam's first moment holds the gradient, so this checks that too.
     np.testing.assert_allclose(got[-2], want[-2], rtol=tolerance, atol=tolerance / 10)
@@ -56,10 +59,10 @@ def test_structural_steps_match_the_reference(isa, variables, dtype):
 
 def test_steps_do_not_depend_on_how_they_are_batched(isa):
     whole, split = step_arguments(5, "f4", 9), step_arguments(5, "f4", 9)
-    NATIVE("structural_steps", *whole)
+    structural_steps(*whole, Run(NATIVE))
     for start, stop in ((0, 4), (4, 9)):
         schedule, history = split[6][start:stop], split[9][start:stop]
-        NATIVE("structural_steps", *split[:6], schedule, start, split[8], history)
+        structural_steps(*split[:6], schedule, start, split[8], history, Run(NATIVE))
     assert np.array_equal(whole[8], split[8]) and np.array_equal(whole[9], split[9])
 
 
@@ -87,19 +90,18 @@ def score_of(blocks, child, levels, penalty):
     return residual / 2 + penalty * len(used) * len(own)
 
 
-def searched(kernels, blocks, start, required=None):
+def searched(backend, blocks, start, required=None):
     count = len(blocks)
     problem = blocks.gram, blocks.first, blocks.outputs, 0.008
     lowest = np.zeros((count, count), np.int8)
     if required:
         lowest[required[::-1]] = 1
     highest, levels = np.full_like(lowest, 2), lowest.copy()
+    score = LeastSquares(*problem, lowest, highest, backend)
     order, scores = np.array(start, np.int64), np.zeros(count)
     for place, v in enumerate(start):
-        earlier = 2 * np.isin(range(count), start[:place]).astype(np.int8)
-        scores[v] = kernels("select_parents", *problem, v, lowest[v], earlier, levels[v])
-    state = lowest, highest, order, levels, scores
-    while sum(kernels("place_variable", *problem, v, *state) for v in range(count)) > 0:
+        levels[v], scores[v] = score.select_parents(v, np.isin(range(count), start[:place]))
+    while sum(score.place_variable(v, order, levels, scores) for v in range(count)) > 0:
         pass
     return order, levels, scores
 
@@ -107,7 +109,7 @@ def searched(kernels, blocks, start, required=None):
 @pytest.mark.parametrize("required", [None, (4, 0)])
 def test_order_search_matches_the_reference(isa, required):
     blocks, start = blocks_of(6, 1), [5, 4, 3, 2, 1, 0]
-    got, want = (searched(kernels, blocks, start, required) for kernels in (NATIVE, REFERENCE))
+    got, want = (searched(backend, blocks, start, required) for backend in (NATIVE, REFERENCE))
     assert got[0].tolist() == want[0].tolist() != start
     assert np.array_equal(got[1], want[1])
     np.testing.assert_allclose(got[2], [score_of(blocks, v, got[1][v], 0.008) for v in range(6)])
@@ -149,7 +151,7 @@ def test_fit_mixed_graph_matches_the_reference(isa):
     got, want = fit_arguments(3), fit_arguments(3)
     got[2] *= 1e7
     want[2] *= 1e7
-    assert NATIVE("fit_mixed_graph", *got) == pytest.approx(REFERENCE("fit_mixed_graph", *want))
+    assert fit_mixed_graph(*got, NATIVE) == pytest.approx(fit_mixed_graph(*want, REFERENCE))
     np.testing.assert_allclose(got[-2], want[-2], atol=1e-10)
     np.testing.assert_allclose(got[-1], want[-1], atol=1e-10)
 
@@ -166,7 +168,7 @@ def test_fit_mixed_graph_reaches_the_maximum_likelihood(isa):
         return (fit + logarithm) / 2 if sign > 0 and x[:4].min() > 0 else 1e3
 
     best = minimize(loss, np.r_[np.ones(4), np.zeros(11)]).fun
-    assert NATIVE("fit_mixed_graph", *fit_arguments(200)) == pytest.approx(best, abs=1e-6)
+    assert fit_mixed_graph(*fit_arguments(200), NATIVE) == pytest.approx(best, abs=1e-6)
 
 
 def test_kernels_refuse_bad_shapes_and_indices(isa):

@@ -2,9 +2,10 @@ import numpy as np
 
 import maskedncm_fast as mf
 from maskedncm_fast._core.errors import WarningLog
+from maskedncm_fast._core.run import Run
 from maskedncm_fast.data.numeric.table import read_numeric
+from maskedncm_fast.discovery.options import DiscoveryOptions
 from maskedncm_fast.discovery.structural.constraints import Constraints
-from maskedncm_fast.discovery.structural.kernels import Kernels
 from maskedncm_fast.discovery.structural.mixed_fit import MixedFit
 from maskedncm_fast.discovery.structural.ordering import parents_in, search_order
 from maskedncm_fast.discovery.structural.problem import Problem
@@ -13,8 +14,8 @@ from maskedncm_fast.discovery.structural.training import Model
 
 def _summariser(rows):
     data = mf.simulate("er(12,50,10)", rows=rows).data
-    constraints = Constraints.of(list(data.columns), mf.Knowledge(), False)
-    settings = [0] * 12, constraints, mf.StructuralConfig(), Kernels("native")
+    constraints = Constraints.of(list(data.columns), DiscoveryOptions())
+    settings = [0] * 12, constraints, mf.StructuralConfig(), Run("native")
 
     def summarise():
         table = read_numeric(data, WarningLog())
@@ -29,8 +30,8 @@ def _steps():
 
     def train():
         random = np.random.default_rng(0)
-        model = Model(problem.blocks, known.allowed, known.required, problem.config, random)
-        return list(model.train(problem.kernels, 1500, acyclic=False, singly=False))
+        model = Model(problem.blocks, known.allowed, known, problem.config, random)
+        return list(model.train(problem.run, 1500, acyclic=False, singly=False))
 
     return train
 

@@ -8,7 +8,7 @@ from ..outputs import add_output_options, deliver, prepare_outputs
 
 HELP = "Learn a graph of direct causes and hidden common causes."
 
-_KNOWN = ("bow_free", "required", "forbidden", "knowledge")
+_KNOWN = ("hidden", "randomised", "bow_free", "required", "forbidden", "knowledge")
 _PASSED = ("method", "columns", "categorical", "resamples", *_KNOWN)
 
 
@@ -19,6 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", default="structural", help="structural or paper")
     parser.add_argument("--columns", **names, help="to use (default: all)")
     parser.add_argument("--categorical", **names, default=[], help="columns of numbered labels")
+    parser.add_argument(
+        "--hidden",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether columns may share hidden causes",
+    )
+    parser.add_argument("--randomised", **names, default=[], help="columns set at random")
     parser.add_argument(
         "--bow-free", "--bow_free", action="store_true", help="no pair gets both kinds of edge"
     )
@@ -36,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ...api.discover import config_class, discover
+    from ...api.discover import discover
+    from ...discovery.methods import config_class
 
     config = config_from(options, lambda: config_class(options.method))
     prepare_outputs(options)

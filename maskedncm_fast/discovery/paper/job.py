@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..._core.errors import InputError, listing
+from ..._core.errors import InputError, WarningLog, listing
 from ..._core.run import Run
 from ..._core.torch_modes import plain_torch
 from ...data.numeric.table import NumericTable
@@ -15,11 +15,12 @@ from ...graphs.graph import Edge, Graph
 from ...models.dual_latent.config import PaperConfig
 from ...models.dual_latent.network import BLOCK_ROWS, DualLatentVAE
 from ...models.dual_latent.training import build_vae, train_vae
-from ..request import Request
+from ..options import DiscoveryOptions
 from ..result import Epoch, edge_table, labelled_weights
 from .result import PaperStructure, in_own_units
 from .thresholds import adaptive_threshold
 
+CONFIG_CLASS = PaperConfig
 _LEAST_ROWS = 20
 _AT_CHANCE = (
     "method='paper' follows the published algorithm, whose graphs scored no better than a random "
@@ -28,9 +29,14 @@ _AT_CHANCE = (
 )
 
 
-def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
-    table, warnings, callback = request.table, request.warnings, request.callback
-    variables = len(table.columns)
+def learn(
+    table: NumericTable,
+    config: PaperConfig,
+    options: DiscoveryOptions,
+    run: Run,
+    warnings: WarningLog,
+) -> PaperStructure:
+    variables, callback = len(table.columns), options.callback
     table.require_rows(max(_LEAST_ROWS, variables + 1), "the VAE")
     if config.latent_size is not None and config.latent_size < variables:
         raise InputError(
@@ -43,7 +49,6 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
             f"The VAE models numbers, so the labels of {listing(unordered)} were numbered in "
             "sorted order. The default method takes them as categories."
         )
-    run = Run(request.backend, request.device, request.seed, request.progress)
     model = build_vae(variables, config, run, warnings)
 
     def report(number: int, losses: dict[str, float]) -> None:
@@ -53,8 +58,8 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
     data = _standardised(table)
     history = train_vae(model, data, config, run, None if callback is None else report)
     for block in data.split(BLOCK_ROWS):
-        with plain_torch(request.device), torch.no_grad():
-            decoded = model(block.to(request.device)).reconstruction
+        with plain_torch(run.device), torch.no_grad():
+            decoded = model(block.to(run.device)).reconstruction
         block.copy_(decoded)
 
     arcs, confounding = _weights(model, variables)
@@ -75,8 +80,8 @@ def discover_paper(request: Request, config: PaperConfig) -> PaperStructure:
         dropped_rows=table.dropped_rows,
         method="paper",
         config=config,
-        backend=request.backend,
-        device=request.device,
+        backend=run.backend,
+        device=run.device,
         warnings=tuple(warnings),
         model=model,
         columns=table.columns,

@@ -33,12 +33,12 @@ def weigh_direction(
     candidates = (levels[cause] > 0) | (levels[effect] > 0)
     candidates[cause] = False
     turned = levels.copy()
-    turned[effect] = problem.select_parents(effect, candidates)[0]
+    turned[effect] = problem.least_squares.select_parents(effect, candidates)[0]
     if across:
         levels = levels.copy()
-        levels[cause] = problem.select_parents(cause, candidates)[0]
+        levels[cause] = problem.least_squares.select_parents(cause, candidates)[0]
     candidates[effect] = True
-    turned[cause] = problem.select_parents(cause, candidates)[0]
+    turned[cause] = problem.least_squares.select_parents(cause, candidates)[0]
 
     if problem.discrete[effect]:
         return -_shifts(problem, effect, cause, turned[cause], levels[cause]), turned

@@ -7,63 +7,56 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._core.errors import DataError, InputError, check_whole, listing
+from ..._core.errors import DataError, WarningLog, listing
 from ..._core.progress import ProgressBar, progress_bar
-from ..._core.tasks import check_executor, run_tasks
+from ..._core.run import Run
+from ..._core.tasks import run_tasks
 from ...data.numeric.checks import warn_of_copied_rows, warn_of_extremes
+from ...data.numeric.table import NumericTable
 from ...graphs.graph import Graph
-from ...graphs.knowledge import Knowledge
-from ..request import Request
-from ..result import Epoch, Structure, edge_table, labelled_weights
+from ..options import DiscoveryOptions
+from ..result import Callback, Epoch, Structure, edge_table, labelled_weights
 from .basis import MOST_OUTPUTS
 from .config import StructuralConfig
 from .constraints import Constraints
 from .diagnostics import warn_of_determinism, warn_of_graph
-from .kernels import Kernels
 from .problem import Problem
 from .search import Found, Observer, find_graph
 from .training import TERMS, Model
 
+CONFIG_CLASS = StructuralConfig
 _LEAST_ROWS, _ROWS_AN_OUTPUT = 30, 3
 _ROWS_A_FEATURE, _LEAST_FUNCTIONS, _FEW_ROWS = 4, 3, 200
 
 
-def discover_structural(
-    request: Request,
+def learn(
+    table: NumericTable,
     config: StructuralConfig,
-    *,
-    bow_free: bool,
-    knowledge: Knowledge,
-    resamples: int,
-    executor: Any,
+    options: DiscoveryOptions,
+    run: Run,
+    warnings: WarningLog,
 ) -> Structure:
-    table = request.table
-    if not isinstance(bow_free, bool | np.bool_):
-        raise InputError(f"`bow_free` must be True or False, not {bow_free!r}.")
-    constraints = Constraints.of(table.names, knowledge, bool(bow_free))
-    resamples = check_whole("resamples", resamples)
-    check_executor(executor)
+    constraints, resamples = Constraints.of(table.names, options), options.resamples
     labels = [len(column.levels) for column in table.columns]
-    config = _fitted_to_rows(request, config, labels, resamples > 0)
-    warn_of_extremes(table, request.warnings, "hide its edges or invent some")
-    warn_of_copied_rows(table, request.warnings, "invents edges")
-    kernels = Kernels(request.backend, request.device)
+    config = _fitted_to_rows(table, config, labels, resamples > 0, warnings)
+    warn_of_extremes(table, warnings, "hide its edges or invent some")
+    warn_of_copied_rows(table, warnings, "invents edges")
 
-    with progress_bar("reading", table.rows, request.progress, "row") as bar:
+    with progress_bar("reading", table.rows, run.progress, "row") as bar:
         chunks = _counted(table.chunks(), bar)
-        problem = Problem.summarise(table.sample, chunks, labels, constraints, config, kernels)
-    warn_of_determinism(request, problem)
-    found, history = _watched_run(request, problem)
+        problem = Problem.summarise(table.sample, chunks, labels, constraints, config, run)
+    warn_of_determinism(table, problem, warnings)
+    found, history = _watched_run(table, problem, options.callback)
     graph = _named_graph(found, table.names, table.given_order)
-    warn_of_graph(request, graph, found)
+    warn_of_graph(table, graph, found, warnings)
 
     either_way = found.arc_strengths + found.unoriented * found.arc_strengths.T
     directed = labelled_weights(either_way, table.names, table.given_order)
     bidirected = labelled_weights(found.link_strengths, table.names, table.given_order)
     edges = edge_table(graph, directed, bidirected)
     if resamples:
-        settings = (table.sample, labels, constraints, config, kernels, request.seed)
-        shares = _recurrence(settings, resamples, executor, request.progress)
+        settings = (table.sample, labels, constraints, config, run)
+        shares = _recurrence(settings, resamples, options.executor, run.progress)
         at = table.names.index
         ends = zip(edges["kind"], edges["source"], edges["target"], strict=True)
         edges["recurrence"] = np.array([shares[kind][at(a), at(b)] for kind, a, b in ends])
@@ -77,16 +70,19 @@ def discover_structural(
         dropped_rows=table.dropped_rows,
         method="structural",
         config=config,
-        backend=kernels.backend,
-        device=kernels.device,
-        warnings=tuple(request.warnings),
+        backend=run.backend,
+        device=run.device,
+        warnings=tuple(warnings),
     )
 
 
 def _fitted_to_rows(
-    request: Request, config: StructuralConfig, labels: list[int], halved: bool
+    table: NumericTable,
+    config: StructuralConfig,
+    labels: list[int],
+    halved: bool,
+    warnings: WarningLog,
 ) -> StructuralConfig:
-    table = request.table
     outputs = sum(min(max(count - 1, 1), MOST_OUTPUTS) for count in labels)
     least = max(_LEAST_ROWS, _ROWS_AN_OUTPUT * outputs)
     purpose = "resampling, which halves them," if halved else "the structural method"
@@ -95,7 +91,7 @@ def _fitted_to_rows(
     functions = min(config.basis_functions, affordable)
     if table.rows < _FEW_ROWS or functions < config.basis_functions:
         fewer = f", with {functions} basis functions each" * (functions < config.basis_functions)
-        request.warnings.add(
+        warnings.add(
             f"{table.rows:,} rows are few for the columns {listing(table.given_order)}. Only "
             f"strong edges can be found{fewer}."
         )
@@ -112,26 +108,28 @@ def _counted(chunks: Iterator[np.ndarray], bar: ProgressBar) -> Iterator[np.ndar
         raise DataError("The data changed while it was being read. Run again on a fixed copy.")
 
 
-def _watched_run(request: Request, problem: Problem) -> tuple[Found, pd.DataFrame]:
-    config, table = problem.config, request.table
+def _watched_run(
+    table: NumericTable, problem: Problem, callback: Callback | None
+) -> tuple[Found, pd.DataFrame]:
+    config, run = problem.config, problem.run
     batches: list[np.ndarray] = []
     total = config.epochs + config.ordered_epochs
-    with progress_bar("discovering", total, request.progress, "epoch") as bar:
+    with progress_bar("discovering", total, run.progress, "epoch") as bar:
 
         def trained(model: Model, losses: np.ndarray) -> None:
             batches.append(losses)
             bar.update(len(losses))
-            if request.callback is not None:
+            if callback is not None:
                 directed, bidirected = (
                     labelled_weights(weights, table.names, table.given_order)
                     for weights in (model.directed(), model.bidirected())
                 )
                 terms = dict(zip(TERMS, losses[0].tolist(), strict=True))
-                request.callback(Epoch(len(batches), terms, directed, bidirected))
+                callback(Epoch(len(batches), terms, directed, bidirected))
 
-        observer = Observer(trained, lambda: bar.update(0), singly=request.callback is not None)
+        observer = Observer(trained, lambda: bar.update(0), singly=callback is not None)
         bar.miniters = 0  # so that a tick keeps the bar's clock going between epochs
-        found = find_graph(problem, np.random.default_rng(request.seed), observer)
+        found = find_graph(problem, np.random.default_rng(run.seed), observer)
     history = pd.DataFrame(np.concatenate(batches), columns=list(TERMS))
     history.insert(0, "epoch", np.arange(1, total + 1))
     history["ordered"] = history["epoch"] > config.epochs
@@ -161,12 +159,11 @@ def _resampled(
     labels: list[int],
     constraints: Constraints,
     config: StructuralConfig,
-    kernels: Kernels,
-    seed: int,
+    run: Run,
     number: int,
 ) -> Found:
     # Half the rows, without replacement: a bootstrap's repeated rows would look like dependence.
-    random = np.random.default_rng([seed, number + 1])
+    random = np.random.default_rng([run.seed, number + 1])
     half = sample[np.sort(random.choice(len(sample), len(sample) // 2, replace=False))]
-    problem = Problem.summarise(half, [half], labels, constraints, config, kernels)
+    problem = Problem.summarise(half, [half], labels, constraints, config, run)
     return find_graph(problem, random, Observer())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...kernels.fit_mixed_graph import fit_mixed_graph
 from .problem import Problem
 
 _SWEEPS, _TOLERANCE = 60, 1e-5
@@ -74,7 +75,9 @@ class MixedFit:
             )
             for _ in range(_SWEEPS // sweeps):
                 before = loss
-                loss = self.problem.kernels("fit_mixed_graph", *equations, own_residuals, own_noise)
+                loss = fit_mixed_graph(
+                    *equations, own_residuals, own_noise, self.problem.run.backend
+                )
                 if not before - loss >= sweeps * _TOLERANCE:
                     break
             residuals[rows], noise[block] = own_residuals, own_noise

@@ -28,7 +28,10 @@ def precedes(order: np.ndarray) -> np.ndarray:
 
 def parents_in(problem: Problem, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each variable's levels and score, given all that precede it."""
-    chosen = [problem.select_parents(v, earlier) for v, earlier in enumerate(precedes(order).T)]
+    chosen = [
+        problem.least_squares.select_parents(v, earlier)
+        for v, earlier in enumerate(precedes(order).T)
+    ]
     return np.array([levels for levels, _ in chosen]), np.array([score for _, score in chosen])
 
 
@@ -54,10 +57,9 @@ def _descend(
     """Move each variable to its best place until none moves."""
     order = start.astype(np.int64)
     levels, scores = parents_in(problem, order)
-    state = (problem.lowest, problem.highest, order, levels, scores)
     variable = at_rest = 0
     while at_rest < len(order):
-        gain = problem.kernels("place_variable", *problem.search_arguments, variable, *state)
+        gain = problem.least_squares.place_variable(variable, order, levels, scores)
         at_rest = 1 if gain > 0 else at_rest + 1
         variable = (variable + 1) % len(order)
         tick()
@@ -81,7 +83,7 @@ def _bring_forward(
         order[place : place + 2] = mover, passed
         earlier, was_parent = precedes(order).T, moved[mover, passed]
         for variable in (mover, passed):
-            moved[variable] = problem.select_parents(variable, earlier[variable])[0]
+            moved[variable] = problem.least_squares.select_parents(variable, earlier[variable])[0]
         # An edge that vanishes when turned acts through curves, and is real.
         if problem.lowest[mover, passed] or (was_parent and not moved[passed, mover]):
             break

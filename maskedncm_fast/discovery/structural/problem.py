@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtri
 
+from ..._core.run import Run
+from ...kernels.least_squares_order import LeastSquares
 from .basis import Basis, Blocks, Indicators, Spline
 from .config import StructuralConfig
 from .constraints import Constraints
 from .dependence import RankScores, Residual
-from .kernels import Kernels
 
 # A numeric column with no more values than this cannot be a smooth curve plus independent noise.
 _FEW_VALUES = 12
@@ -30,7 +31,7 @@ class Problem:
     discrete: np.ndarray
     constraints: Constraints
     config: StructuralConfig
-    kernels: Kernels
+    run: Run
 
     @classmethod
     def summarise(
@@ -40,7 +41,7 @@ class Problem:
         label_counts: Sequence[int],
         constraints: Constraints,
         config: StructuralConfig,
-        kernels: Kernels,
+        run: Run,
     ) -> "Problem":
         """`label_counts` holds 0 for each continuous variable."""
         functions = config.basis_functions
@@ -51,7 +52,7 @@ class Problem:
         basis = Basis.fit(terms, chunks)
         distinct = [len(np.unique(values)) for values in sample.T]
         discrete = (np.array(label_counts) > 0) | (np.array(distinct) <= _FEW_VALUES)
-        return cls(basis.blocks, basis(sample), discrete, constraints, config, kernels)
+        return cls(basis.blocks, basis(sample), discrete, constraints, config, run)
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -107,16 +108,12 @@ class Problem:
             highest[child] = np.minimum(highest[child], 2 - mostly_linear)
         return highest
 
-    def select_parents(self, child: int, candidates: np.ndarray) -> tuple[np.ndarray, float]:
-        """The levels that stepwise BIC gives the `candidates`, a boolean mask, and their score."""
-        lowest, highest = self.lowest[child], self.highest[child] * candidates
-        levels = lowest.copy()
-        arguments = (*self.search_arguments, int(child), lowest, highest, levels)
-        return levels, self.kernels("select_parents", *arguments)
-
-    @property
-    def search_arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        return self.blocks.gram, self.blocks.first, self.blocks.outputs, self.penalty
+    @cached_property
+    def least_squares(self) -> LeastSquares:
+        blocks, bounds = self.blocks, (self.lowest, self.highest)
+        return LeastSquares(
+            blocks.gram, blocks.first, blocks.outputs, self.penalty, *bounds, self.run.backend
+        )
 
     def sampled(self, weights: np.ndarray, variables: Iterable[int]) -> np.ndarray:
         """[..., rows]: the sample's features times `weights`, read only for `variables`."""

@@ -96,8 +96,8 @@ class Refinement:
     def _add_links(self) -> None:
         excess = self.tests.survey(self.fit)
         for pair in sorted(excess, key=lambda pair: -excess[pair]):
-            is_open = excess[pair] > 0.5 and not self.fit.links[pair]
-            if is_open and self.tests.excess(self.fit, *pair) > 1:
+            is_open = excess[pair] > 0.5 and self._problem.constraints.linkable[pair]
+            if is_open and not self.fit.links[pair] and self.tests.excess(self.fit, *pair) > 1:
                 self._tick()
                 self.fit = self.fit.with_link(*pair, True)
 
@@ -172,7 +172,8 @@ class Refinement:
         for cause, effect in self._optional_arcs():
             fit = self.fit
             is_faint = fit.strength(cause, effect) ** 2 < _FAINT * fit.noise_variance(effect)
-            is_suspect = is_faint and not fit.levels[cause].any()
+            is_linkable = self._problem.constraints.linkable[cause, effect]
+            is_suspect = is_faint and is_linkable and not fit.levels[cause].any()
             if is_suspect and self.tests.excess(fit, cause, effect, tests=1) > 1:
                 self.fit = fit.with_link(cause, effect, True)
 

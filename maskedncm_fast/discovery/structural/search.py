@@ -39,8 +39,8 @@ def find_graph(problem: Problem, random: np.random.Generator, observer: Observer
     config, constraints = problem.config, problem.constraints
 
     def train(allowed: np.ndarray, epochs: int, acyclic: bool) -> Model:
-        model = Model(problem.blocks, allowed, constraints.required, config, random)
-        for losses in model.train(problem.kernels, epochs, acyclic=acyclic, singly=observer.singly):
+        model = Model(problem.blocks, allowed, constraints, config, random)
+        for losses in model.train(problem.run, epochs, acyclic=acyclic, singly=observer.singly):
             observer.trained(model, losses)
         return model
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._core.errors import InputError
+from ..._core.run import Run
+from ...kernels.structural_steps import structural_steps
 from .basis import Blocks
 from .config import StructuralConfig
-from .kernels import Kernels
+from .constraints import Constraints
 
 TERMS = ("loss", "elbo", "sparsity", "cycle", "bow", "asymmetry", "entropy")
 _NOISE_FLOOR = 0.02
@@ -30,22 +32,26 @@ class Model:
         self,
         blocks: Blocks,
         allowed: np.ndarray,
-        required: np.ndarray,
+        constraints: Constraints,
         config: StructuralConfig,
         random: np.random.Generator,
     ) -> None:
         self._blocks, self._config = blocks, config
         self._allowed = np.ascontiguousarray(allowed)
-        self._sparsity = np.ascontiguousarray(config.directed_sparsity * ~required, np.float32)
+        self._sparsity = np.ascontiguousarray(
+            config.directed_sparsity * ~constraints.required, np.float32
+        )
         features, outputs = len(blocks.gram), int(blocks.outputs.sum())
         self._state = np.zeros((3, features + outputs + 1, outputs), dtype=np.float32)
         self._weights, self._loadings = self._state[0, :features], self._state[0, features:-1]
         self._weights[:] = random.normal(0, 0.01, self._weights.shape)
-        self._loadings[:] = random.normal(0, 0.1, self._loadings.shape) * (1 - np.eye(outputs))
+        # A pair whose two loadings are zero gets no gradient, and so no hidden cause.
+        owner = blocks.owner[blocks.targets]
+        same = (owner[:, None] == owner) & ~np.eye(outputs, dtype=bool)
+        free = constraints.linkable[owner][:, owner] | same
+        self._loadings[:] = random.normal(0, 0.1, free.shape) * free
 
-    def train(
-        self, kernels: Kernels, epochs: int, *, acyclic: bool, singly: bool
-    ) -> Iterator[np.ndarray]:
+    def train(self, run: Run, epochs: int, *, acyclic: bool, singly: bool) -> Iterator[np.ndarray]:
         """Yields the losses of a few epochs at a time. `acyclic`: no allowed arcs form a cycle."""
         config, blocks = self._config, self._blocks
         cycle = 0.0 if acyclic else config.cycle
@@ -56,7 +62,7 @@ class Model:
         while done < epochs:
             steps = plan[done : done + batch]
             losses, started = np.empty((len(steps), len(TERMS))), time.perf_counter()
-            kernels("structural_steps", *fixed, steps, done, self._state, losses)
+            structural_steps(*fixed, steps, done, self._state, losses, run)
             if not (np.isfinite(losses).all() and np.isfinite(self._state).all()):
                 raise InputError(
                     f"Training diverged by epoch {done + len(steps):,}, so there is no graph. "
