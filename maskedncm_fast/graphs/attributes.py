@@ -8,13 +8,14 @@ from .draft import BIDIRECTED, CIRCLE, DIRECTED, HEAD, TAIL, UNDIRECTED, Marks
 
 # The values of Graphviz's `dir`.
 DIRECTIONS = {"forward": DIRECTED, "back": (HEAD, TAIL), "both": BIDIRECTED, "none": UNDIRECTED}
+_EDGE_KEYS = {"type", "edge_type", "kind", "dir", "arrowsize", "arrowtail", "arrowhead"}
 _KINDS = {"bidirected": BIDIRECTED, "<->": BIDIRECTED}
 _KINDS |= dict.fromkeys(("undirected", "--", "---"), UNDIRECTED)
 
 
 def says(attributes: Mapping[str, Any], key: str) -> str:
     """An attribute in lower case and without the quotes that pydot leaves on, or ""."""
-    return str(attributes.get(key, "")).strip('"').lower()
+    return str(attributes[key]).strip('"').lower() if key in attributes else ""
 
 
 def declares_latent(attributes: Mapping[str, Any]) -> bool:
@@ -31,6 +32,8 @@ def edge_marks(attributes: Mapping[str, Any], usual: Marks) -> Marks:
 
     There, `dir` says which ends are drawn, and `arrowtail` and `arrowhead` only give them a shape.
     """
+    if _EDGE_KEYS.isdisjoint(attributes):
+        return usual
     for key in ("type", "edge_type", "kind"):
         if marks := _KINDS.get(says(attributes, key)):
             return marks

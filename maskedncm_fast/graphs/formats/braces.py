@@ -5,7 +5,6 @@ pydot reads only the first of the two, and takes time exponential in the depth o
 
 import dataclasses
 import re
-from collections import ChainMap
 from collections.abc import Iterator
 
 from ..._core import limits
@@ -14,8 +13,8 @@ from ..draft import check_edge_count, check_node_count
 from .syntax import QUOTED, error_at, unquote
 
 Attributes = dict[str, str]
-# Two ends with an arrow between them, and the edge's own attributes in front of the defaults.
-DrawnEdge = tuple[str, str, str, ChainMap[str, str]]
+# Two ends with an arrow between them, the edge's own attributes, and the defaults in force.
+DrawnEdge = tuple[str, str, str, Attributes, Attributes]
 
 _TOKEN = re.compile(
     r"(?P<skip>\s+|//.*|#.*|/\*[\s\S]*?\*/)"
@@ -124,10 +123,10 @@ class _Parser:
         attributes = self.attributes()
         for node in () if arrows else groups[0]:
             self.nodes[node].update(attributes)
-        styled = ChainMap(attributes, dict(defaults["edge"]))
+        styles = attributes, dict(defaults["edge"])
         for left, arrow, right in zip(groups, arrows, groups[1:], strict=False):
             check_edge_count(len(self.edges) + len(left) * len(right))
-            self.edges += [(a, arrow, b, styled) for a in left for b in right]
+            self.edges += [(a, arrow, b, *styles) for a in left for b in right]
         return {node: None for group in groups for node in group}
 
     def group(

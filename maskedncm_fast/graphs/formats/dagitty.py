@@ -23,7 +23,7 @@ def parse(text: str) -> Draft:
         if attributes.keys() & {"selected", "s"}:
             raise selection_error(node)
         draft.add_node(node, declares_latent(attributes) or bool(attributes.keys() & {"l", "u"}))
-    for a, arrow, b, _ in drawing.edges:
+    for a, arrow, b, *_ in drawing.edges:
         draft.add_edge(a, b, *marks_of(arrow))
     return draft
 

@@ -1,12 +1,11 @@
 """Graphviz's DOT."""
 
 import re
-from collections import ChainMap
 
 from ..._core.errors import GraphError, warn
 from ..attributes import DIRECTIONS, declares_latent, edge_marks, says
 from ..draft import HEAD, Draft, Marks, selection_error
-from .braces import Drawing, DrawnEdge, parse_braces
+from .braces import Attributes, Drawing, DrawnEdge, parse_braces
 from .syntax import edges_of, marks_of, quote
 
 _STYLES = {"->": "", "--": " [dir=none]", "<->": " [dir=both, style=dashed]"}
@@ -19,8 +18,8 @@ def parse(text: str) -> Draft:
         if says(attributes, "selected") == "true":  # dagitty also opens its code with digraph
             raise selection_error(node)
         draft.add_node(node, declares_latent(attributes))
-    for a, arrow, b, style in _edges(drawing):
-        draft.add_edge(a, b, *_drawn_marks(a, arrow, b, style))
+    for a, arrow, b, own, defaults in _edges(drawing):
+        draft.add_edge(a, b, *_drawn_marks(a, arrow, b, own, defaults))
     draft = draft.relabelled(_labels(drawing))
     if opposite := draft.opposite_arcs():
         a, b = opposite[0]
@@ -35,14 +34,16 @@ def _edges(drawing: Drawing) -> list[DrawnEdge]:
     if not drawing.strict:
         return drawing.edges
     # In a strict graph, naming an edge again only changes the attributes that are written on it.
-    merged: dict[tuple[str, str, str], ChainMap[str, str]] = {}
-    for a, arrow, b, style in drawing.edges:
+    merged: dict[tuple[str, str, str], DrawnEdge] = {}
+    for a, arrow, b, own, defaults in drawing.edges:
         edge = (b, arrow, a) if arrow == "--" and (b, arrow, a) in merged else (a, arrow, b)
-        merged.setdefault(edge, style.copy()).update(style.maps[0])
-    return [(*edge, style) for edge, style in merged.items()]
+        merged.setdefault(edge, (*edge, {}, defaults))[3].update(own)
+    return list(merged.values())
 
 
-def _drawn_marks(a: str, arrow: str, b: str, style: ChainMap[str, str]) -> Marks:
+def _drawn_marks(a: str, arrow: str, b: str, own: Attributes, defaults: Attributes) -> Marks:
+    if not (style := defaults | own):
+        return marks_of(arrow)
     edge, direction = f"The edge {a} {arrow} {b}", says(style, "dir")
     if "invis" in says(style, "style") or says(style, "color") in ("invis", "transparent", "none"):
         raise GraphError(
@@ -52,7 +53,7 @@ def _drawn_marks(a: str, arrow: str, b: str, style: ChainMap[str, str]) -> Marks
         raise GraphError(f"{edge} has dir={direction[:40]!r}. Use forward, back, both or none.")
     marks = edge_marks(style, marks_of(arrow))
     for key, mark in zip(("arrowtail", "arrowhead"), marks_of(arrow), strict=True):
-        if not direction and mark != HEAD and says(style.maps[0], key) not in ("", "none"):
+        if not direction and mark != HEAD and says(own, key) not in ("", "none"):
             warn(f"{edge} has an {key} that Graphviz does not draw. Add dir=both to make it count.")
     return marks
 
