@@ -15,6 +15,7 @@ from ..bounds.study import Search
 from ..data.options import Missing
 from ..discovery.cpdag.config import CpdagConfig
 from ..graphs.draft import Names
+from ..inference.continuous import outcome_uses
 from ..inference.query import Query
 from ..inference.query_text import as_query
 
@@ -53,7 +54,8 @@ def bound(
     """The range of a query over every DAG that `graph` stands for.
 
     Args:
-        data: A table of discrete columns, or its path. Columns are matched to nodes by name.
+        data: A table, or its path. Columns are matched to nodes by name. They are discrete, except
+            for an outcome whose mean is asked for or that is compared with a number.
         graph: A `Graph`, a path, or anything else that `as_graph` takes. None learns one.
         query: Text such as "P(y=1 | do(x=0))", or a `Query`.
         method: "exact" reads count tables, and "attention" a trained network. "auto" takes the
@@ -120,6 +122,6 @@ def bound(
         seed=seed,
         progress=progress,
     )
-    chosen = choose_class(data, graph, options)
+    chosen = choose_class(data, graph, options, outcome_uses([query]))
     study = open_study(data, chosen, options, [chosen.checked(query)])
     return answer(study, query, options.solver, executor)

@@ -1,14 +1,17 @@
 """Many queries about one table and one class, which share their counts and their network."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from .._core.errors import DataError, InputError, warn
+from .._core.errors import InputError, warn
 from .._core.progress import progress_bar
 from .._core.tasks import run_tasks
+from ..inference.continuous import outcome_uses
 from ..inference.query import Query
+from ..inference.query_text import as_query
 from .answer import answer
 from .class_choice import ChosenClass, choose_class
 from .methods import Solver
@@ -30,7 +33,11 @@ def each_bound(
     first: int = 0,
 ) -> Iterator[Outcome]:
     """The outcomes from query `first` on. They are the same wherever a run starts."""
-    chosen = choose_class(data, graph, options)
+    parsed = []
+    for query in queries:
+        with suppress(InputError):  # which is blamed on its query below
+            parsed.append(as_query(query))
+    chosen = choose_class(data, graph, options, outcome_uses(parsed))
     asked: list[Query | InputError] = []
     for number, query in enumerate(queries):
         try:
@@ -75,21 +82,28 @@ def _blamed(error: InputError, number: int) -> InputError:
 def _studies(
     data: Any, chosen: ChosenClass, options: BoundOptions, queries: list[Query]
 ) -> dict[Query, Study | InputError]:
-    """Each query's study. They all share one, unless they drop different rows."""
+    """Each query's study. They share one, unless they drop other rows or need other states."""
     # With no column required, one that is unusable fails only the queries that need it.
-    shared = open_study(data, chosen, options, queries, required=())
+    shared = open_study(data, chosen, options, queries, required=(), uses={})
     with_gaps = frozenset(shared.counts.unusable if options.missing == "drop" else ())
-    gaps = {q: with_gaps & options.solver.needed_variables(chosen.dag_class, q) for q in queries}
+    continuous = {*shared.counts.unusable, *shared.finer_counts}
+    groups: dict[tuple[frozenset[str], frozenset[tuple[str, bool]]], list[Query]] = {}
+    for query in queries:
+        gaps = with_gaps and with_gaps & options.solver.needed_variables(chosen.dag_class, query)
+        uses = outcome_uses([query] if continuous else [])
+        outcomes = frozenset((n, use.has_mean) for n, use in uses.items() if n in continuous)
+        groups.setdefault((gaps, outcomes), []).append(query)
 
-    def study_without(columns: frozenset[str]) -> Study | InputError:
+    studies: dict[Query, Study | InputError] = {}
+    for (gaps, outcomes), own in groups.items():
+        uses = {name: outcome_uses(own)[name] for name, _ in outcomes}
         try:
-            study = open_study(data, chosen, options, queries, columns) if columns else shared
-        except DataError as error:
-            return error
-        return study.for_batch(query for query in gaps if gaps[query] == columns)
-
-    studies = {columns: study_without(columns) for columns in set(gaps.values())}
-    return {query: studies[columns] for query, columns in gaps.items()}
+            required = {*gaps, *uses}
+            study = open_study(data, chosen, options, own, required, uses) if required else shared
+            studies |= dict.fromkeys(own, study.for_batch(dict.fromkeys(own)))
+        except InputError as error:
+            studies |= dict.fromkeys(own, error)
+    return studies
 
 
 def _outcomes(

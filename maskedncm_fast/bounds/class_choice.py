@@ -1,9 +1,11 @@
 """The class to bound over: given or learned, less the members that knowledge rules out."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from .._core.errors import InputError, WarningLog
+from ..data.discrete.outcomes import cut_at_quantiles
 from ..data.discrete.table import Table, load_table
 from ..discovery.cpdag.learner import Learner
 from ..graphs.graph import Graph
@@ -31,7 +33,10 @@ class ChosenClass:
         return asked
 
 
-def choose_class(data: Any, graph: Any, options: BoundOptions) -> ChosenClass:
+def choose_class(
+    data: Any, graph: Any, options: BoundOptions, outcomes: Collection[str] = ()
+) -> ChosenClass:
+    """The `outcomes` may be continuous."""
     given = None if graph is None else graph_for(data, graph, options.names, options.convention)
     _check_options_apply(options, has_graph=given is not None)
     if given is not None and not options.relearn:
@@ -39,7 +44,10 @@ def choose_class(data: Any, graph: Any, options: BoundOptions) -> ChosenClass:
 
     nodes = variable_names(options.columns) if given is None else given.nodes
     warnings, run = WarningLog(), options.run
-    table = load_table(data, nodes, (), options.reading, backend=run.backend, warnings=warnings)
+    table = load_table(
+        data, nodes, (), options.reading, backend=run.backend, warnings=warnings, measured=outcomes
+    )
+    table = cut_at_quantiles(table, "To learn the graph")
     sizes = {name: len(states) for name, states in table.states.items()}
     settings = options.learning_config, run.backend, run.seed
     learner = Learner(sizes, options.known, table.efficiency, *settings)

@@ -3,6 +3,7 @@
 from .._core.config import Config
 from .._core.digits import readable_range
 from ..inference.evaluation import Estimate
+from .binned_causes import check_bins
 from .config import SearchConfig
 from .result import Bounds, PossibleEffect
 from .study import Problem, Solution
@@ -51,6 +52,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
             f"The value was too costly to compute exactly, and sampling leaves a standard error of "
             f"{error:.2g}. Raise `samples` in the config, or use fewer conditions."
         )
+    notes = _notes_on_conditions(problem) + check_bins(problem, [lowest.member, highest.member])
     effects = tuple(
         PossibleEffect(
             found.value,
@@ -81,7 +83,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         device=solution.device,
         seed=study.run.seed,
         history={name: tuple(curve) for name, curve in solution.history.items()},
-        notes=(*study.counts.notes, *_notes_on_conditions(problem)),
+        notes=(*study.counts.notes, *notes),
         warnings=tuple(problem.warnings),
         fitted=solution.fitted,
         learned=study.learned,

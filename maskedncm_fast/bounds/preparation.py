@@ -1,19 +1,28 @@
 """From a table and a class to a study: the header, then the rows, then the counts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._core.errors import WarningLog
+from .._core.backend import ChosenBackend
+from .._core.errors import QueryError, WarningLog
+from ..data.discrete.binning import Bins
 from ..data.discrete.contingency import group_rows
 from ..data.discrete.counting import TableCounter
-from ..data.discrete.counts import Counts, count_table, maximal_groups
+from ..data.discrete.counts import Counts, JointCounts, count_table, maximal_groups
 from ..data.discrete.encoding import code_type
 from ..data.discrete.grouped_counts import count_by_group, deal_rows
+from ..data.discrete.outcomes import in_own_units, stream_in_own_units, with_finer_bins
+from ..data.discrete.scales import OutcomeUse, is_measured
 from ..data.discrete.table import Table, load_table
 from ..data.discrete.vectors import Vectors
 from ..data.sources.frames import open_table
+from ..discovery.cpdag.learner import Learner
+from ..graphs.graph import Graph
+from ..inference.continuous import outcome_uses
 from ..inference.query import Query
 from .class_choice import ChosenClass
 from .intervals.plan import Resampler
@@ -25,12 +34,14 @@ def open_study(
     data: Any,
     chosen: ChosenClass,
     options: BoundOptions,
-    queries: Iterable[Query],
+    queries: Sequence[Query],
     required: Collection[str] | None = None,
+    uses: Mapping[str, OutcomeUse] | None = None,
 ) -> Study:
     """Read the table and count it, once.
 
     Only the `required` variables must be usable. By default they are those that the queries need.
+    The outcomes in `uses` may be continuous. By default those are all that the queries allow.
     """
     dag_class, run, warnings = chosen.dag_class, options.run, WarningLog(chosen.warnings)
     nodes, table, reading = dag_class.graph.nodes, chosen.table, options.reading
@@ -47,13 +58,23 @@ def open_study(
         vectors.columns(nodes),
     )
     bags = [vectors.columns(bag) for bag in dag_class.bags(options.solver.leaves_the_class)]
-    if table is None and options.resampling is not None:
-        table = load_table(data, *wanted, reading, backend=run.backend, warnings=warnings)
-    if table is None:
-        counter = TableCounter(data, *wanted, bags, run.backend, reading)
-        counts = vectors.joined(counter.count(warnings, options.executor, run.progress))
+    uses = outcome_uses(queries) if uses is None else uses
+    counter = TableCounter(data, *wanted, bags, run.backend, reading)
+    if table is None and options.resampling is None and counter.streams(options.executor):
+        counts, _ = stream_in_own_units(counter, uses, warnings, options.executor, run.progress)
+        finer = dict.fromkeys(name for name in needed if name in Bins(reading.bins))
     else:
-        counts = vectors.joined(count_table(table, bags, run.backend))
+        table = table or load_table(
+            data, *wanted, reading, backend=run.backend, warnings=warnings, measured=uses
+        )
+        table = in_own_units(table, uses)
+        counts = count_table(table, bags, run.backend)
+        finer = {
+            name: vectors.joined(_finer_counts(table, name, counts, run.backend))
+            for name in needed.intersection(table.continuous)
+            if not is_measured(table.states[name])
+        }
+    counts = vectors.joined(counts)
     study = Study(
         dag_class,
         counts,
@@ -62,12 +83,24 @@ def open_study(
         knowledge=options.known,
         learned=chosen.is_learned,
         resampler=_resampler(table, counts, needed, chosen, options) if table else None,
+        finer_counts=finer,
     )
     if options.experiments is None:
         return study
+    if measured := [name for name in uses if is_measured(counts.states[name])]:
+        raise QueryError(
+            f"`experiments` needs states, and {measured[0]!r} is continuous. Cut it at the same "
+            "places in every table, with pandas.cut."
+        )
     from .feedforward.experiments import with_experiments  # only now, as it imports torch
 
     return with_experiments(study, options.experiments, options.reading)
+
+
+def _finer_counts(table: Table, name: str, counts: Counts, backend: ChosenBackend) -> Counts:
+    changed = [bag.names for bag in counts.bags if name in bag.names]
+    finer = count_table(with_finer_bins(table, name), changed, backend)
+    return replace(finer, bags=(*finer.bags, *(b for b in counts.bags if name not in b.names)))
 
 
 def _resampler(
@@ -80,9 +113,23 @@ def _resampler(
     bags = maximal_groups([name for name in bag.names if name in needed] for bag in counts.bags)
     bags = [learner.names] if learner else bags
     codes = {name: _codes_of(name, table, counts) for name in set().union(*bags)}
-    rows = deal_rows(table, codes, counts.states, run.seed)
+    states, learn = dict(counts.states), None
+    if learner and chosen.table:
+        # A continuous outcome is also counted in the bins that the graph was learned from.
+        binned = {name: f"{name}\0" for name in learner.names if is_measured(states[name])}
+        codes |= {alias: chosen.table.columns[name] for name, alias in binned.items()}
+        states |= {alias: chosen.table.states[name] for name, alias in binned.items()}
+        bags, learn = [(*learner.names, *binned.values())], partial(_relearn, learner, binned)
+    rows = deal_rows(table, codes, states, run.seed)
     grouped = count_by_group(rows, bags, run.backend)
-    return Resampler(plan, grouped, rows.clusters, learner.relearn if learner else None, rows)
+    return Resampler(plan, grouped, rows.clusters, learn, rows)
+
+
+def _relearn(learner: Learner, binned: Mapping[str, str], bag: JointCounts) -> Graph:
+    if binned:
+        codes = [bag.codes[bag.names.index(binned.get(name, name))] for name in learner.names]
+        bag = JointCounts.tally(learner.names, codes, learner.sizes, bag.counts)
+    return learner.relearn(bag)
 
 
 def _codes_of(node: str, table: Table, counts: Counts) -> np.ndarray:

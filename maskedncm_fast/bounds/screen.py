@@ -1,11 +1,12 @@
 """Bounds each candidate treatment's best contrast on one outcome."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from .._core.errors import QueryError, WarningLog, listing
 from .._core.progress import progress_bar
+from ..inference.continuous import outcome_uses
 from ..inference.query import Query, Term
 from ..inference.query_text import as_query
 from .answer import answer
@@ -19,7 +20,7 @@ from .screening import Screening, best_contrast, effects_table, treated
 def screen_treatments(
     data: Any, graph: Any, outcome: Any, named: list[str] | None, options: BoundOptions
 ) -> Screening:
-    chosen = choose_class(data, graph, options)
+    chosen = choose_class(data, graph, options, _outcome_names(outcome))
     term, warnings = _outcome_term(chosen, outcome), WarningLog()
     candidates = named or sorted(set(chosen.dag_class.graph.nodes) - set(term.observed_names))
     candidates, causes, refused = _sort_out(chosen, term, candidates, is_asked_for=bool(named))
@@ -56,13 +57,25 @@ def screen_treatments(
     return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings))
 
 
-def _outcome_term(chosen: ChosenClass, outcome: Any) -> Term:
-    if isinstance(outcome, Mapping) or outcome in chosen.dag_class.graph.nodes:
-        outcome = Query(outcome)
-    elif isinstance(outcome, str) and not outcome.rstrip().endswith((")", "]")):
+def _as_outcome(outcome: Any, nodes: Collection[str]) -> Query:
+    if isinstance(outcome, Mapping) or outcome in nodes:
+        return Query(outcome)
+    if isinstance(outcome, str) and not outcome.rstrip().endswith((")", "]")):
         is_event = not set(outcome).isdisjoint("=<>{\u2264\u2265\u2260")
-        outcome = as_query(f"P({outcome})") if is_event else Query(outcome)
-    query = chosen.checked(outcome)
+        return as_query(f"P({outcome})") if is_event else Query(outcome)
+    return as_query(outcome)
+
+
+def _outcome_names(outcome: Any) -> set[str]:
+    """Those that may be continuous. Until the nodes are known, the text itself may name one."""
+    try:
+        return {str(outcome), *outcome_uses([_as_outcome(outcome, ())])}
+    except QueryError:
+        return {str(outcome)}
+
+
+def _outcome_term(chosen: ChosenClass, outcome: Any) -> Term:
+    query = chosen.checked(_as_outcome(outcome, chosen.dag_class.graph.nodes))
     if query.targets or len(query.terms) > 1:
         raise QueryError(
             f"The outcome {query} is more than one term without do(...). Give an outcome such as "

@@ -13,6 +13,7 @@ from ..data.discrete.counts import Counts
 from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query
+from ..inference.continuous import refuse_continuous_causes
 from ..inference.evaluation import SAMPLES, Estimate, estimate
 from ..inference.mechanisms import CountMechanisms, Mechanisms
 from ..inference.members import DagClass, Member
@@ -51,6 +52,8 @@ class Study:
     knowledge: Knowledge | None = None  # which the class already obeys
     learned: bool = False
     resampler: Resampler | None = None
+    # For each binned column, the counts with its bins split in two. A stream has none to give.
+    finer_counts: Mapping[str, Counts | None] = field(default_factory=dict)
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -79,6 +82,7 @@ class Problem:
         self.study, self.query, self.samples = study, query, samples
         self.needed_variables = study.dag_class.needed_variables(query)
         study.counts.require(sorted(self.needed_variables))
+        refuse_continuous_causes(query, study.dag_class, study.counts.states)
         self.coded: CodedQuery = code_query(query, study.counts.states)
         self.warnings = (QuietWarningLog if study.batch else WarningLog)(study.warnings)
         self._counted: dict[Member, Estimate] = {}

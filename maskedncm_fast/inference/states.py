@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.errors import QueryError, listing, suggestion
+from ..data.discrete.scales import cuts_of, has_knots, is_measured
 from .query import Condition
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -39,6 +40,11 @@ def labels_of(states: pd.Index) -> list[Any]:
 
 def state_code(name: str, wanted: Any, states: pd.Index) -> int:
     """1, 1.0 and "1" are one state, unless the column holds more than one of them."""
+    if is_measured(states):
+        raise QueryError(
+            f"{name!r} is a continuous outcome here, so it cannot be set to {wanted!r}. Cut it "
+            "with `bins`, and set it to a bin in a query of its own."
+        )
     labels, number = labels_of(states), number_in(wanted)
     is_text = isinstance(wanted, str)
     closeness = {
@@ -63,6 +69,11 @@ def state_code(name: str, wanted: Any, states: pd.Index) -> int:
 
 
 def state_numbers(name: str, states: pd.Index, purpose: str) -> np.ndarray:
+    if is_measured(states) and not has_knots(states):
+        raise QueryError(
+            f"{purpose} needs the values of {name!r}, and this model keeps only how they compare "
+            f"with {listing(cuts_of(states).tolist())}. Call `bound` with this query."
+        )
     labels = labels_of(states)
     found = [number_in(label) for label in labels]
     if None in found:
@@ -73,8 +84,30 @@ def state_numbers(name: str, states: pd.Index, purpose: str) -> np.ndarray:
     return np.array(found, float)
 
 
+def cut_of(condition: Condition) -> float:
+    """The number above which a comparison's truth changes, or NaN if the condition has none."""
+    threshold = number_in(condition.values[0]) if condition.relation in _COMPARISONS else None
+    if threshold is None:
+        return math.nan
+    is_below = condition.relation in ("<", ">=")
+    return math.nextafter(threshold, -math.inf) if is_below else float(threshold)
+
+
+def _measured_states_meeting(condition: Condition, states: pd.Index) -> np.ndarray:
+    if (cut := cut_of(condition)) not in cuts_of(states):
+        raise QueryError(
+            f"{condition} cannot be answered here: {condition.name!r} is continuous, and is kept "
+            "only as the query that `bound` was given needs it. Compare it with a number, as in "
+            f"P({condition.name} > 10 | ...), in a query of its own."
+        )
+    is_above = np.asarray(states if has_knots(states) else states.right) > cut
+    return is_above if condition.relation.startswith(">") else ~is_above
+
+
 def states_meeting(condition: Condition, states: pd.Index) -> np.ndarray:
     """Whether each state meets the condition."""
+    if is_measured(states):
+        return _measured_states_meeting(condition, states)
     name, wanted = condition.name, condition.values[0]
     if condition.relation not in _COMPARISONS:
         listed = np.zeros(len(states), bool)

@@ -10,6 +10,7 @@ import pytest
 
 import maskedncm_fast as mf
 import sweep
+from maskedncm_fast.bounds import preparation
 from maskedncm_fast.bounds.attention.fit import AttentionFit
 from maskedncm_fast.data.discrete import counting, counts
 
@@ -34,7 +35,7 @@ def count_calls(monkeypatch, owner, name):
 
 def test_results_equal_separate_calls_from_one_count(monkeypatch):
     expected = separately(KITE.data)
-    passes = count_calls(monkeypatch, counting, "count_table")
+    passes = count_calls(monkeypatch, preparation, "count_table")
     assert as_dicts(mf.bound_many(KITE.data, KITE.graph, iter(QUERIES))) == expected
     assert len(passes) == 1
     assert mf.bound_many(KITE.data, KITE.graph, []) == []

@@ -28,6 +28,10 @@ class Bins:
         }
         self.notes: dict[str, str] = {}
 
+    def __contains__(self, name: str) -> bool:
+        """Whether `bins` names the column."""
+        return name in self._by_column
+
     @property
     def need_all_rows(self) -> bool:
         """Whether some edges are quantiles, which no single chunk can tell."""

@@ -1,4 +1,4 @@
-"""Counts a table wherever it is: in memory, or streamed from files, here or on an executor."""
+"""Counts a table that is streamed from files, here or on an executor."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from ..sources.frames import as_table_file
 from .counts import Counts, JointCounts, count_table, maximal_groups
 from .encoding import code_type
 from .streaming import TableStream, can_stream
-from .table import Table, load_table
+from .table import Table
 
 _MOST_BYTES_READ_WHOLE = 2**22  # on disk, where a packed table can be a fiftieth of its size
 _MOST_UNMERGED = 64
@@ -34,15 +34,22 @@ class TableCounter:
     groups: Sequence[Sequence[str]]
     backend: ChosenBackend
     options: TableOptions
+    scales: Mapping[str, pd.Index] | None = None  # as in `TableEncoder`
+
+    def streams(self, executor: Any) -> bool:
+        """Whether the table is in large files, or in parts for the executor."""
+        file = as_table_file(self.data)
+        if not file or not can_stream(self.options):
+            return False
+        is_large = sum(p.stat().st_size for p in table_files(file.path)) > _MOST_BYTES_READ_WHOLE
+        return is_large or (executor is not None and len(table_parts(file.path)) > 1)
 
     def count(
         self, warnings: WarningLog, executor: Any = None, progress: bool | None = None
     ) -> Counts:
-        """Large files are read once, in chunks. An executor shares out their parts."""
+        """The files are read once, in chunks. An executor shares out their parts."""
         file = as_table_file(self.data)
-        streams = can_stream(self.options)
-        files = table_files(file.path) if file and streams else []
-        parts = table_parts(file.path) if file and streams and executor is not None else []
+        parts = table_parts(file.path) if file and executor is not None else []
         if file and len(parts) > 1:
             warn_of_repeated_rows(file.path, warnings)
             stream, tally = self._stream(warnings), _Tally(self.groups)
@@ -54,28 +61,22 @@ class TableCounter:
                     if seen and stream.can_absorb(seen):
                         recoding = stream.absorb(seen)
                         if counts:
-                            tally.add(_recoded(counts, recoding, stream.states(counts.states)))
+                            tally.add(recoded(counts, recoding, stream.states(counts.states)))
                     else:
                         self._add(tally, stream.chunks(part), False)
                     bar.update()
-        elif sum(path.stat().st_size for path in files) > _MOST_BYTES_READ_WHOLE:
+        else:
             stream, tally = self._stream(warnings), _Tally(self.groups)
             self._add(tally, stream, progress)
-        else:
-            columns = self.required, self.optional
-            table = load_table(
-                self.data, *columns, self.options, backend=self.backend, warnings=warnings
-            )
-            return count_table(table, self.groups, self.backend)
         summary = stream.finish()
         recoding = {name: np.argsort(order) for name, order in summary.orders.items()}
         tally.merge(summary.states)
-        counts = _recoded(tally.pieces[0], recoding, summary.states)
+        counts = recoded(tally.pieces[0], recoding, summary.states)
         return replace(counts, unusable=summary.unusable, notes=summary.notes)
 
     def _stream(self, warnings: WarningLog) -> TableStream:
         columns = self.required, self.optional
-        return TableStream(self.data, *columns, self.options, self.backend, warnings)
+        return TableStream(self.data, *columns, self.options, self.backend, warnings, self.scales)
 
     def _add(self, tally: "_Tally", chunks: Iterable[Table], progress: bool | None) -> None:
         with progress_bar("Counting", None, progress, "row") as bar:
@@ -122,7 +123,7 @@ class _Tally:
         return self.pieces[0]
 
 
-def _recoded(
+def recoded(
     counts: Counts, recoding: Mapping[str, np.ndarray], states: Mapping[str, pd.Index]
 ) -> Counts:
     bags = []

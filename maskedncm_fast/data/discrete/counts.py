@@ -15,6 +15,7 @@ from ..._core.errors import DataError
 from ...kernels.count_cells import count_cells
 from .contingency import group_rows
 from .encoding import code_type
+from .scales import split_rows
 from .table import Table
 
 _MOST_DENSE_CELLS = 2**20
@@ -137,6 +138,11 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
     cells_so_far = 0
     wanted = maximal_groups([name for name in group if name in position] for group in groups)
     for names in wanted:
+        if shares := {name: own for name, own in table.upper_shares.items() if name in names}:
+            split, weights = split_rows({n: table.columns[n] for n in names}, table.weights, shares)
+            doubled = Table(names, table.states, list(split.values()), weights)
+            bags[names] = count_table(doubled, [names], backend).bags[0]
+            continue
         columns = [position[name] for name in names]
         own_sizes = [sizes[column] for column in columns]
         cells = math.prod(own_sizes)

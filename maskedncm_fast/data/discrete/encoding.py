@@ -129,6 +129,14 @@ class MissingValuesError(DataError):
     """A column has missing values, and nothing says what to do with them."""
 
 
+class ContinuousError(DataError):
+    """A column has too many different values for each to be a state."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def _refuse_missing(name: str, is_missing: np.ndarray) -> None:
     if is_missing.any():
         raise missing_values(name, int(is_missing.sum()), int(is_missing.argmax()))
@@ -145,9 +153,10 @@ def missing_values(name: str, count: int | None, first_row: int) -> DataError:
 
 def refuse_too_many(name: str, states: int) -> None:
     if states > MOST_STATES:
-        raise DataError(
+        raise ContinuousError(
             f"The column {name!r} has {states:,} states, and the limit is {MOST_STATES:,}. "
-            "Group them into fewer."
+            "Group them into fewer.",
+            name,
         )
 
 
@@ -169,9 +178,10 @@ def refuse_continuous(name: str, states: pd.Index, rows: int) -> None:
     # Labels such as "1.1" are states because they are text, unless a stray word made them so.
     if looks_continuous(numbers if words else states.infer_objects(), rows):
         among = f" It also holds {listing(words, 3)}: see `na_values`." if words else ""
-        raise DataError(
+        raise ContinuousError(
             f"The column {name!r} looks continuous or like an identifier: it has {len(states):,} "
             "different values. Cut it with `bins` (--bins) or, if each value really is a state, "
-            f"make it a pandas category.{among}"
+            f"make it a pandas category.{among}",
+            name,
         )
     refuse_too_many(name, len(states))

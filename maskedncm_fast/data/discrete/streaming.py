@@ -1,7 +1,7 @@
 """Tables larger than memory, a chunk at a time, under the same rules as `read_frame`."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,9 @@ class TableStream:
         options: TableOptions,
         backend: ChosenBackend,
         warnings: WarningLog,
+        scales: Mapping[str, pd.Index] | None = None,
     ) -> None:
-        self._encoder = TableEncoder(required, optional, options, backend, warnings)
+        self._encoder = TableEncoder(required, optional, options, backend, warnings, (), scales)
         self._data = data
         self._seen: dict[str, _SeenStates] = {}
 
@@ -68,7 +69,7 @@ class TableStream:
                 lasting = seen.add(name, table.states[name])
                 if (lasting != np.arange(len(lasting))).any():
                     codes[row] = lasting.take(codes[row])
-            yield Table(table.names, self.states(table.names), codes, table.weights, table.unusable)
+            yield replace(table, states=self.states(table.names), codes=codes)
 
     def states(self, names: Collection[str]) -> dict[str, pd.Index]:
         """The states seen so far, in the order of their codes."""
@@ -97,7 +98,7 @@ class TableStream:
             if name in encoder.unusable:
                 continue
             try:
-                if not seen.are_declared and name not in encoder.bins.notes:
+                if not seen.are_declared and name not in {*encoder.bins.notes, *encoder.scales}:
                     real = seen.labels[seen.labels.astype(object) != MISSING_STATE]
                     refuse_continuous(name, real, encoder.rows.sample_size)
             except DataError as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,12 +21,15 @@ from ..sources.matching import absent_column
 from .binning import Bins, measurements
 from .encoding import (
     MISSING_STATE,
+    ContinuousError,
     MissingValuesError,
+    code_type,
     encode_column,
     encode_with_missing_state,
     missing_values,
     plain_states,
 )
+from .scales import codes_for, has_knots, upper_shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +46,15 @@ class Table:
     repeats: np.ndarray | None = None  # how many times each row was seen
     clusters: np.ndarray | None = None  # numbered from 0
     efficiency: float = 1.0  # Kish's effective sample size, as a share of the real one
-    measurements: Mapping[str, np.ndarray] = field(default_factory=dict)  # float64, in their units
+    # The values, as float64, of the columns that were cut into bins or that have no states.
+    continuous: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # For the outcomes whose states are knots: their values, and how each row is shared out.
+    measurements: Mapping[str, np.ndarray] = field(default_factory=dict)
+    upper_shares: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
-        return len(next(iter(self.codes or self.measurements.values()), ()))
+        return len(next(iter(self.codes or self.continuous.values()), ()))
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -62,12 +69,12 @@ def load_table(
     *,
     backend: ChosenBackend,
     warnings: WarningLog | None = None,
-    measured: Sequence[str] = (),
+    measured: Collection[str] = (),
 ) -> Table:
     """Encode the `required` columns (by default, all), and the `optional` ones that can be.
 
-    The `measured` columns are given as numbers, on the same rows. Only a gap in a required or a
-    measured column drops a row.
+    Only a gap in a required column drops a row. A `measured` column that is continuous is not
+    refused, but is left without states.
     """
     options, warnings = options or TableOptions(), WarningLog() if warnings is None else warnings
     encoder = TableEncoder(required, optional, options, backend, warnings, measured)
@@ -86,12 +93,14 @@ class TableEncoder:
         options: TableOptions,
         backend: ChosenBackend,
         warnings: WarningLog,
-        measured: Sequence[str] = (),
+        measured: Collection[str] = (),
+        scales: Mapping[str, pd.Index] | None = None,
     ) -> None:
+        """`scales` holds the states of a stream's continuous outcomes."""
+        self.scales = scales or {}
         self.required, self.optional, self.measured = required, optional, measured
         self.options, self.backend, self.bins = options, backend, Bins(options.bins)
-        complete = None if required is None else [*required, *measured]
-        self.rows = RowFilter(options, complete, optional, warnings)
+        self.rows = RowFilter(options, required, optional, warnings)
         self.unusable: dict[str, str] = {}
         self._made_missing_state: Counter[str] = Counter()
 
@@ -99,12 +108,14 @@ class TableEncoder:
         kept = self.rows.apply(frame)
         frame, present = kept.frame, set(kept.frame.columns)
         self.bins.check_columns(present.union(self.rows.log.header))
-        needed = present.difference(self.measured) if self.required is None else set(self.required)
+        needed = present if self.required is None else set(self.required)
         wanted = sorted(needed.union(self.optional))
 
         slots = np.empty((len(wanted), kept.count), np.uint8)  # one block, to be given large pages
         codes: list[np.ndarray] = []
         states: dict[str, pd.Index] = {}
+        continuous: dict[str, np.ndarray] = {}
+        shares: dict[str, np.ndarray] = {}
         for name in wanted if slots.size else ():
             if name in self.unusable:
                 continue
@@ -112,13 +123,21 @@ class TableEncoder:
                 if name not in present:
                     raise absent_column(name, wanted, self.rows.log)
                 # One Series at a time: thousands held at once set off Python's full collections.
-                labels, encoded = self._column(frame[name], kept, slots[len(states)], is_batch)
+                if name in self.scales:
+                    labels, encoded = self._scaled(name, kept, shares)
+                else:
+                    labels, encoded = self._column(frame[name], kept, slots[len(states)], is_batch)
             except DataError as error:
+                if isinstance(error, ContinuousError) and name in self.measured:
+                    continuous[name] = complete_measurements(name, kept_measurements(name, kept))
+                    continue
                 if name in needed:
                     raise
                 self.unusable[name] = str(error)
                 continue
             codes.append(encoded)
+            if name in self.bins.notes and not is_batch:
+                continuous[name] = kept_measurements(name, kept)
             is_as_given = not from_file and kept.mask is None and name not in self.rows.codes.counts
             states[name] = labels if is_as_given else plain_states(labels)
         factors = [own for own in (kept.repeats, kept.sampling_weights) if own is not None]
@@ -131,7 +150,8 @@ class TableEncoder:
             repeats=kept.repeats,
             clusters=kept.clusters,
             efficiency=self.rows.efficiency,
-            measurements={name: _measured(name, kept) for name in self.measured},
+            continuous=continuous,
+            upper_shares=shares,
         )
 
     def absorb(self, other: "TableEncoder") -> None:
@@ -151,6 +171,20 @@ class TableEncoder:
             notes.append(f"Missing values became the state {MISSING_STATE!r}: {by_column(gaps)}.")
         return (*notes, *self.bins.notes.values())
 
+    def _scaled(
+        self, name: str, kept: KeptRows, shares: dict[str, np.ndarray]
+    ) -> tuple[pd.Index, np.ndarray]:
+        """Each code is doubled, so that the two shares of a row are counted apart."""
+        values, states = (
+            complete_measurements(name, kept_measurements(name, kept)),
+            self.scales[name],
+        )
+        codes = codes_for(values, states)
+        if has_knots(states):
+            shares |= upper_shares({name: values}, {name: codes}, self.scales)
+        doubled = pd.RangeIndex(2 * len(states) - 1)
+        return doubled, 2 * codes.astype(code_type(len(doubled)))
+
     def _column(
         self, given: pd.Series, kept: KeptRows, slot: np.ndarray, is_batch: bool
     ) -> tuple[pd.Index, np.ndarray]:
@@ -169,13 +203,16 @@ class TableEncoder:
             raise missing_values(name, None if is_batch else int(absent.sum()), first) from None
 
 
-def _measured(name: str, kept: KeptRows) -> np.ndarray:
+def kept_measurements(name: str, kept: KeptRows) -> np.ndarray:
     column = kept.frame[name]
-    values = measurements(name, column if kept.mask is None else column[kept.mask])
-    if gaps := int(np.isnan(values).sum()):
+    return measurements(name, column if kept.mask is None else column[kept.mask])
+
+
+def complete_measurements(name: str, values: np.ndarray) -> np.ndarray:
+    if np.isnan(values).any():
         raise DataError(
-            f"The column {name!r} is missing in {gaps:,} rows, and a measurement has no state for "
-            "that. Pass missing='drop' to use only complete rows (--missing)."
+            f"The column {name!r} has missing values, and a measurement has no state for that. "
+            "Pass missing='drop' to use only complete rows (--missing)."
         )
     return values
 
