@@ -14,8 +14,10 @@ from maskedncm_fast.data.discrete.counts import count_table
 from maskedncm_fast.data.discrete.table import load_table
 from maskedncm_fast.inference.members import DagClass
 from maskedncm_fast.inference.query_text import as_query
+from maskedncm_fast.kernels.attention import attention_steps
+from maskedncm_fast.kernels.attention_inputs import FlatNetwork, Steps
 from maskedncm_fast.kernels.count_cells import count_cells
-from maskedncm_fast.models.attention.training import Trainer
+from maskedncm_fast.models.attention.initial_weights import initial_weights
 
 
 def confounded(seed, rows=10_000, confounders=14, strength=0.5):
@@ -87,23 +89,27 @@ class BarleyKernels:
         )
         families = sorted(families_of(problem, problem.members("enumerate", 12)))
         self.layout = FamilyRows(
-            counts, {n for child, parents in families for n in (child, *parents)}
+            counts, sorted({n for child, parents in families for n in (child, *parents)})
         )
         self.observed = self.layout.observed(families, 512)
 
     def count(self):
         return count_cells(self.table.codes, [2] * 48, self.groups, None, "native")
 
+    def network(self):
+        architecture = mf.models.AttentionNCM(self.layout.sizes).architecture
+        return FlatNetwork(architecture, initial_weights(architecture, 0))
+
     def steps(self, backend, count):
         """A call that takes `count` more training steps, and returns their losses."""
-        trainer = Trainer(mf.models.AttentionNCM(self.layout.sizes), backend, "cpu")
         rows = len(self.observed.totals)
         noise = np.random.default_rng(0).random((count, len(self.layout.sizes), 1, 2), np.float32)
         batch = np.arange(rows), np.full(rows, 1 / rows, np.float32)
-        optimiser = (0.9, 0.95, 1e-8, 0.0), np.full(count, 1e-3)
-        return lambda: trainer.run(
-            self.observed.rows, self.observed.targets, *batch, noise, *optimiser
+        optimiser = (0.9, 0.95, 1e-8, 0.0), np.full(count, 1e-3), np.ones(count)
+        job = Steps(
+            self.network(), self.observed.rows, self.observed.targets, *batch, noise, *optimiser
         )
+        return lambda: attention_steps([job], Run(backend))[0]
 
     def step_flops(self):
         """Of the blocks' matrix products alone, forward and backward."""

@@ -91,8 +91,10 @@ _STORED = [
     ),
     _stored(
         "trained_network",
-        "bounds.attention.mechanisms.TrainedNetwork",
+        "bounds.attention.trained.TrainedNetwork",
         "module variables misfits losses",
+        added="sizes weights table_noise prior_counts",
+        retired="module",
     ),
     _stored(
         "feedforward_mechanisms",
@@ -132,6 +134,7 @@ _STORED = [
         "fit_allowance collider_weight finalists width blocks heads hidden noise_size "
         "noise_width noise_draws table_draws steps most_steps steps_per_iteration batch_rows "
         "learning_rate weight_decay count_ceiling tolerance",
+        added="held_out",
     ),
     _stored(
         "structure",

@@ -69,6 +69,7 @@ class AttentionConfig(SearchConfig):
             "noise_width": 32,
             "noise_draws": 4,
             "count_ceiling": None,
+            "held_out": 0.0,
         }
     }
 
@@ -91,6 +92,9 @@ class AttentionConfig(SearchConfig):
     # can make a rare row matter as much as a common one. None gives the plain likelihood.
     count_ceiling: float | None = 100.0
     tolerance: float = 0.002  # the error in well-observed probabilities at which training stops
+    # The share of rarely seen parent values that is held out, to say when training stops and how
+    # far counts are shrunk towards the network. With 0, the network is trained to match the counts.
+    held_out: float = 0.2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,6 +102,7 @@ class AttentionConfig(SearchConfig):
         self._check_wholes(1, "noise_draws", "table_draws", "steps", "most_steps")
         self._check_wholes(1, "steps_per_iteration", "batch_rows")
         self._check_reals("learning_rate", "weight_decay", "tolerance")
+        check_real("held_out", self.held_out, 0, 0.5)
         if self.count_ceiling is not None:
             check_real("count_ceiling", self.count_ceiling, 1)
         for name in (

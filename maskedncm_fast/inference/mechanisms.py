@@ -83,20 +83,7 @@ class CountMechanisms(Mechanisms):
         return self.look_up(family, parent_codes)[0]
 
     def look_up(self, family: Family, parent_codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        child, parents = family
-        bag, asked = self.counts.bag_of([*parents, child]), parent_codes.shape[1]
-        lines = [
-            np.concatenate([own, bag.codes[bag.names.index(parent)]])
-            for parent, own in zip(parents, parent_codes, strict=True)
-        ]
-        sizes = [self.sizes[parent] for parent in parents]
-        numbers, examples = group_rows(lines, sizes, asked + len(bag.counts))
-        # Rows of the data that nobody asked about are counted in one spare row.
-        slots = np.full(len(examples), asked)
-        slots[numbers[:asked]] = np.arange(asked)
-        cells = slots[numbers[asked:]] * self.sizes[child] + bag.codes[bag.names.index(child)]
-        counts = np.bincount(cells, bag.counts, (asked + 1) * self.sizes[child])
-        return normalised(counts.reshape(asked + 1, -1)[slots[numbers[:asked]]])
+        return normalised(counts_at(self.counts, family, parent_codes))
 
     def unseen(self, family: Family) -> np.ndarray | None:
         if (unseen := self.cache.get(("unseen", family))) is None:
@@ -130,6 +117,24 @@ class TableMechanisms(Mechanisms):
 
     def table(self, family: Family) -> np.ndarray:
         return self.tables[family]
+
+
+def counts_at(counts: Counts, family: Family, parent_codes: np.ndarray) -> np.ndarray:
+    """[rows, states], for `parent_codes` of shape [parents, rows]."""
+    child, parents = family
+    bag, asked = counts.bag_of([*parents, child]), parent_codes.shape[1]
+    lines = [
+        np.concatenate([own, bag.codes[bag.names.index(parent)]])
+        for parent, own in zip(parents, parent_codes, strict=True)
+    ]
+    sizes = [counts.sizes[parent] for parent in parents]
+    numbers, examples = group_rows(lines, sizes, asked + len(bag.counts))
+    # Rows of the data that nobody asked about are counted in one spare row.
+    slots = np.full(len(examples), asked)
+    slots[numbers[:asked]] = np.arange(asked)
+    cells = slots[numbers[asked:]] * counts.sizes[child] + bag.codes[bag.names.index(child)]
+    found = np.bincount(cells, bag.counts, (asked + 1) * counts.sizes[child])
+    return found.reshape(asked + 1, -1)[slots[numbers[:asked]]]
 
 
 def normalised(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

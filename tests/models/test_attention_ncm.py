@@ -3,43 +3,14 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from maskedncm_fast.models.attention.training import Rows, Targets, Trainer
+from attention_samples import MASK, SHAPES, STATES, as_rows, flat, random_values, shaken, steps_of
+from maskedncm_fast._core.run import Run
+from maskedncm_fast.kernels.attention import attention_probabilities, attention_steps
+from maskedncm_fast.kernels.attention_inputs import Prediction
 from maskedncm_fast.reference import attention_model as reference
 from threads import two_threads
 
-STATES = [2, 5, 1, 3, 2]
-MASK = torch.tensor([[0, 1, 1, 1, 0], [0, 0, 0, 1, 0], [0, 0, 0, 1, 0], [0] * 5, [0] * 5]).bool()
-SHAPES = [
-    {"heads": 1},
-    {"heads": 4},
-    {"heads": 16},
-    {"width": 48, "heads": 4, "blocks": 3, "hidden": 16, "noise_size": 3, "noise_width": 5},
-    {"width": 16, "heads": 1, "blocks": 1},
-]
-
-
-def shaken(**shape):
-    """A network with no parameter left at zero or one, where a fault could hide."""
-    network, generator = mf.models.AttentionNCM(STATES, **shape), torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for parameter in network.parameters():
-            parameter += 0.2 * torch.randn(parameter.shape, generator=generator)
-    return network
-
-
-def random_values(rows):
-    return torch.from_numpy(np.random.default_rng(rows).integers(0, STATES, (rows, len(STATES))))
-
-
-def as_rows(values):
-    """Each cell of the table as one row for the trainer."""
-    first = np.cumsum([0, *STATES])[:-1]
-    tokens = [(first + row)[MASK[:, v].numpy()] for row in values.numpy() for v in range(5)]
-    offsets = np.cumsum([0, *map(len, tokens)])
-    rows = Rows(np.tile(np.arange(5), len(values)), offsets, np.concatenate(tokens))
-    return rows, Targets(
-        np.arange(len(tokens) + 1), values.numpy().ravel(), np.ones(len(tokens), "f4")
-    )
+NATIVE = Run("native")
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -56,37 +27,34 @@ def test_the_fast_paths_have_the_dense_models_function_and_gradients(isa, shape,
     gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(weights.values()))])
     real = probabilities[:, reference.state_tokens(STATES, "cpu")[1]].flatten().detach()
 
-    rows, targets = as_rows(values)
-    every, equal = np.arange(5 * count), np.full(5 * count, 1 / (5 * count), np.float32)
-    for backend in ("native", "reference"):
-        trainer = Trainer(network, backend, "cpu")
+    rows, every = as_rows(values), np.arange(5 * count)
+    for run in (NATIVE, Run("reference")):
+        own = flat(network)
+        # With beta1 = 0, Adam's first moment is the gradient.
+        step = steps_of(own, rows, every, noise[None], (0, 0.9, 1e-8, 0), np.zeros(1))
         with two_threads():
-            np.testing.assert_allclose(trainer.probabilities(rows, noise), real, atol=1e-5)
-            # With beta1 = 0, Adam's first moment is the gradient.
-            losses = trainer.run(
-                rows, targets, every, equal, noise[None], (0, 0.9, 1e-8, 0), np.zeros(1)
-            )
+            (found,) = attention_probabilities([Prediction(own, rows[0], noise)], run)
+            (losses,) = attention_steps([step], run)
+        np.testing.assert_allclose(found, real, atol=1e-5)
         assert losses[0] == pytest.approx(loss.item(), rel=1e-5)
-        torch.testing.assert_close(
-            trainer.state[1, : len(gradient)].double(), gradient, rtol=1e-4, atol=1e-5
-        )
+        np.testing.assert_allclose(own.state[1, : len(gradient)], gradient, rtol=1e-4, atol=1e-5)
 
 
 def test_training_on_both_backends_follows_torchs_adamw(isa):
     network, values = shaken(), random_values(8)
     rng, rates = np.random.default_rng(2), np.linspace(0.003, 0.001, 10)
     noise, batches = rng.random((10, 5, 1, 2), np.float32), rng.integers(0, 40, (10, 25))
-    curves = []
-    for backend in ("native", "reference"):
-        trainer, equal = Trainer(network, backend, "cpu"), np.full(25, 1 / 25, np.float32)
+    curves, averages = [], []
+    for run in (NATIVE, Run("reference")):
+        own, rows, settings = flat(network), as_rows(values), (0.9, 0.95, 1e-6, 0.1)
         halves = [
-            trainer.run(
-                *as_rows(values), batches[s], equal, noise[s], (0.9, 0.95, 1e-6, 0.1), rates[s]
-            )
+            steps_of(own, rows, batches[s], noise[s], settings, rates[s], average_share=0.3)
             for s in (slice(4), slice(4, None))
         ]
-        curves.append(np.concatenate(halves))
+        curves.append(np.concatenate([attention_steps([half], run)[0] for half in halves]))
+        averages.append(own.weights()["head_weight"])
 
+    average = network.head_weight.detach().clone()
     optimiser, expected = torch.optim.AdamW(network.parameters(), 1, (0.9, 0.95), 1e-6, 0.1), []
     for step, rate in enumerate(rates):
         logits = network(values, MASK, torch.from_numpy(noise[step, :, 0]).expand(8, -1, -1))
@@ -96,28 +64,29 @@ def test_training_on_both_backends_follows_torchs_adamw(isa):
         loss.backward()
         optimiser.step()
         expected.append(loss.item())
+        average.lerp_(network.head_weight.detach(), 0.3)
     np.testing.assert_allclose(curves, [expected, expected], rtol=1e-4)
+    np.testing.assert_allclose(averages, [average.numpy()] * 2, atol=1e-4)
 
 
 @pytest.mark.parametrize("batches", [np.arange(25), np.arange(250).reshape(10, 25) % 40])
 def test_steps_with_many_parents_are_split_without_changing_a_bit(monkeypatch, batches):
     rows, noise = as_rows(random_values(8)), np.random.default_rng(0).random((10, 5, 1, 2), "f4")
-    steps = np.full(25, 1 / 25, "f4"), noise, (0.9, 0.95, 1e-6, 0.1), np.linspace(3e-3, 1e-3, 10)
-    whole = Trainer(shaken(), "native", "cpu").run(*rows, batches, *steps)
-    monkeypatch.setattr("maskedncm_fast.models.attention.training._MOST_READS_AT_ONCE", 150)
-    split = Trainer(shaken(), "native", "cpu").run(*rows, batches, *steps)
+    steps = rows, batches, noise, (0.9, 0.95, 1e-6, 0.1), np.linspace(3e-3, 1e-3, 10)
+    whole = attention_steps([steps_of(flat(shaken()), *steps)], NATIVE)
+    monkeypatch.setattr("maskedncm_fast.kernels.attention._MOST_READS_AT_ONCE", 150)
+    split = attention_steps([steps_of(flat(shaken()), *steps)], NATIVE)
     np.testing.assert_array_equal(split, whole)
 
 
 @pytest.mark.parametrize("threads", [2, 7])  # more than the cores, so that some must fill in
 def test_threads_repeat_their_bits_and_agree_with_one(monkeypatch, threads):
     rows, rng = as_rows(random_values(60)), np.random.default_rng(0)
-    batch = np.arange(300), np.full(300, 1 / 300, np.float32)
     steps = rng.random((20, 5, 1, 2), np.float32), (0.9, 0.95, 1e-6, 0), np.full(20, 1e-3)
 
     def losses(count):
         monkeypatch.setattr("maskedncm_fast._native.cpu.thread_count", lambda: count)
-        return Trainer(shaken(), "native", "cpu").run(*rows, *batch, *steps)
+        return attention_steps([steps_of(flat(shaken()), rows, np.arange(300), *steps)], NATIVE)
 
     np.testing.assert_array_equal(losses(threads), losses(threads))
     np.testing.assert_allclose(losses(threads), losses(1), rtol=1e-4)

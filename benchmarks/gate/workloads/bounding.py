@@ -4,10 +4,12 @@ import numpy as np
 
 import maskedncm_fast as mf
 from bounding_cases import BarleyKernels
+from maskedncm_fast._core.run import Run
 from maskedncm_fast.data.discrete.table import load_table
 from maskedncm_fast.inference.elimination import marginal
+from maskedncm_fast.kernels.attention import attention_probabilities
+from maskedncm_fast.kernels.attention_inputs import Prediction
 from maskedncm_fast.kernels.count_cells import count_cells
-from maskedncm_fast.models.attention.training import Trainer
 
 
 @functools.cache
@@ -43,9 +45,9 @@ def sampling():
 
 
 def attention_tables():
-    trainer = Trainer(mf.models.AttentionNCM(barley().layout.sizes), "native", "cpu")
     noise = np.full((len(barley().layout.sizes), 32, 2), 0.5, np.float32)
-    return lambda: trainer.probabilities(barley().observed.rows, noise)
+    job = Prediction(barley().network(), barley().observed.rows, noise)
+    return lambda: attention_probabilities([job], Run("native"))
 
 
 def many_queries():

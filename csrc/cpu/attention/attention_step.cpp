@@ -49,17 +49,18 @@ double score_rows(const AttentionLayout& m, const AttentionRows& rows, const Tar
 }
 
 struct Adam {
-  float *parameters, *first, *second;
+  float *parameters, *first, *second, *average;
   AdamSettings settings;
 
   // Updates the parameters from `begin` to `end`, which are whole vectors.
-  void update(std::vector<RowWorker>& workers, int64_t begin, int64_t end, double rate,
+  void update(std::vector<RowWorker>& workers, int64_t begin, int64_t end, double rate, float share,
               int64_t step) const {
     const AdamStep<float> adam(settings, rate, step);
     for (int64_t i = begin; i < end; i += kFloats) {
       Vec<float> gradient{};
       for (const RowWorker& worker : workers) gradient += load(&worker.gradient[i]);
       adam_update(adam, gradient, parameters + i, first + i, second + i);
+      store(average + i, (1 - share) * load(average + i) + share * load(parameters + i));
     }
   }
 };
@@ -67,7 +68,7 @@ struct Adam {
 template <int fixed_width>
 void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& targets,
            const Adam& adam, In<int64_t> batches, In<float> weights, In<float> noise,
-           In<double> rates, int64_t steps_done, Out<double> losses) {
+           In<double> rates, In<double> shares, int64_t steps_done, Out<double> losses) {
   AttentionNetwork<fixed_width> network(m, adam.parameters, rows, weights.size, true);
   const int team = int(network.workers.size());
   const int64_t lines = round_up(m.size, 16) / 16;
@@ -93,7 +94,7 @@ void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& t
   };
   const auto update = [&](int64_t step, int w) {
     adam.update(network.workers, lines * w / team * 16, lines * (w + 1) / team * 16, rates[step],
-                steps_done + step + 1);
+                float(shares[step]), steps_done + step + 1);
     if (w > 0) return;
     losses[step] = 0;
     for (const RowWorker& worker : network.workers) losses[step] += worker.loss;
@@ -110,7 +111,7 @@ void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& t
   });
 }
 
-// state     [3, padded size]: the parameters and Adam's two moments, padded to a multiple of 16.
+// state     [4, size padded to 16]: the parameters, Adam's two moments and a running average.
 // batches   [steps, slots] of rows, or [slots] for every step. `weights` is [slots].
 // noise     [steps, variables, draws, noise size], in [0, 1).
 // optimiser beta1, beta2, epsilon and the weight decay. `rates` is [steps].
@@ -118,14 +119,15 @@ void attention_steps(In<int64_t> shape, In<int64_t> state_offsets, In<int64_t> r
                      In<int64_t> parent_offsets, In<int64_t> parent_tokens,
                      In<int64_t> target_offsets, In<int64_t> target_states, In<float> frequencies,
                      Out<float> state, In<int64_t> batches, In<float> weights, In<float> noise,
-                     In<double> optimiser, In<double> rates, int64_t steps_done,
+                     In<double> optimiser, In<double> rates, In<double> shares, int64_t steps_done,
                      Out<double> losses) {
   const AttentionLayout m(shape, state_offsets);
   const AttentionRows rows(m, row_variables, parent_offsets, parent_tokens);
   const int64_t padded = round_up(m.size, 16);
   require(
-      state.size == 3 * padded && optimiser.size == 4 && losses.size == rates.size &&
-          target_offsets.size == parent_offsets.size && target_states.size == frequencies.size &&
+      state.size == 4 * padded && shares.size == rates.size && optimiser.size == 4 &&
+          losses.size == rates.size && target_offsets.size == parent_offsets.size &&
+          target_states.size == frequencies.size &&
           (batches.size == weights.size || batches.size == elements({rates.size, weights.size})) &&
           noise.size == elements({rates.size, m.variables, m.draws, m.noise_size}),
       "the shapes disagree");
@@ -142,10 +144,11 @@ void attention_steps(In<int64_t> shape, In<int64_t> state_offsets, In<int64_t> r
   const Adam adam{aligned.data(),
                   &aligned[padded],
                   &aligned[2 * padded],
+                  &aligned[3 * padded],
                   {optimiser[0], optimiser[1], optimiser[2], optimiser[3]}};
   (m.width == kUsualWidth ? train<kUsualWidth>
                           : train<0>)(m, rows, {target_offsets, target_states, frequencies}, adam,
-                                      batches, weights, noise, rates, steps_done, losses);
+                                      batches, weights, noise, rates, shares, steps_done, losses);
   std::copy_n(aligned.data(), state.size, state.data);
 }
 

@@ -1,7 +1,7 @@
 """Counts, laid out as the rows that the attention model reads."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...data.discrete.counts import Counts
 from ...inference.mechanisms import Family
-from ...models.attention.training import Rows, Targets
+from ...kernels.attention_inputs import ParentRows, Targets, offsets_of
 
 _FEW = 64  # rows that a family always keeps
 
@@ -18,18 +18,34 @@ _FEW = 64  # rows that a family always keeps
 class Observed:
     """One row for each family and each of its parents' values that the data holds."""
 
-    rows: Rows
+    rows: ParentRows
     targets: Targets
     totals: np.ndarray  # how often each row occurs
     scales: np.ndarray  # how many rows each stands for, if only a sample was kept
     families: np.ndarray  # each row's position in the list of families
+    family_count: int
+
+    def take(self, chosen: np.ndarray) -> "Observed":
+        by_row = self.totals[chosen], self.scales[chosen], self.families[chosen]
+        return Observed(
+            self.rows.take(chosen), self.targets.take(chosen), *by_row, self.family_count
+        )
+
+    def at_targets(self, probabilities: np.ndarray, widths: np.ndarray) -> np.ndarray:
+        """The targets' cells, out of whole distributions that lie end to end."""
+        starts = np.repeat(np.cumsum(widths) - widths, np.diff(self.targets.offsets))
+        return probabilities[starts + self.targets.states]
+
+    def row_sums(self, cells: np.ndarray) -> np.ndarray:
+        """Of a number for each of the targets' cells."""
+        return np.add.reduceat(cells, self.targets.offsets[:-1])
 
 
 class FamilyRows:
-    """Numbers some variables and their states, for one network."""
+    """Numbers some variables and their states in the order given, for one network."""
 
-    def __init__(self, counts: Counts, variables: Iterable[str]) -> None:
-        self.counts, self.variables = counts, tuple(sorted(variables))
+    def __init__(self, counts: Counts, variables: Sequence[str]) -> None:
+        self.counts, self.variables = counts, tuple(variables)
         self.sizes = [counts.sizes[name] for name in self.variables]
         self._number = {name: number for number, name in enumerate(self.variables)}
         self._first_token = dict(
@@ -37,16 +53,16 @@ class FamilyRows:
         )
         self._kept: dict[tuple[Family, int], tuple[np.ndarray, ...]] = {}
 
-    def rows(self, families: Sequence[Family], parent_codes: Sequence[np.ndarray]) -> Rows:
+    def rows(self, families: Sequence[Family], parent_codes: Sequence[np.ndarray]) -> ParentRows:
         """Each family's rows for its `parent_codes`, which are [parents, rows]."""
         lengths = [codes.shape[1] for codes in parent_codes]
         tokens = [
             codes.T + np.array([self._first_token[parent] for parent in parents], np.int64)
             for (_, parents), codes in zip(families, parent_codes, strict=True)
         ]
-        return Rows(
+        return ParentRows(
             np.repeat([self._number[child] for child, _ in families], lengths),
-            _offsets(np.repeat([len(parents) for _, parents in families], lengths)),
+            offsets_of(np.repeat([len(parents) for _, parents in families], lengths)),
             np.concatenate(tokens, axis=None),
         )
 
@@ -61,7 +77,7 @@ class FamilyRows:
                 self._kept[family, quota] = self._pieces(family, quota)
         pieces = (self._kept[family, quota] for family in families)
         parent_codes, widths, scales, states, counts = zip(*pieces, strict=True)
-        offsets, cells = _offsets(np.concatenate(widths)), np.concatenate(counts)
+        offsets, cells = offsets_of(np.concatenate(widths)), np.concatenate(counts)
         totals = np.add.reduceat(cells, offsets[:-1])
         frequencies = (cells / np.repeat(totals, np.diff(offsets))).astype(np.float32)
         return Observed(
@@ -70,6 +86,7 @@ class FamilyRows:
             totals,
             np.concatenate(scales),
             np.repeat(np.arange(len(families)), [len(own) for own in widths]),
+            len(families),
         )
 
     def _pieces(self, family: Family, quota: int) -> tuple[np.ndarray, ...]:
@@ -94,7 +111,3 @@ class FamilyRows:
             joint.codes[-1, cells],
             joint.counts[cells],
         )
-
-
-def _offsets(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths)], dtype=np.int64)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,16 @@ import numpy as np
 from ..._core.errors import warn
 from ..._core.run import Run
 from ...data.discrete.counts import Counts
-from ...inference.mechanisms import Family, Mechanisms
-from ...models.attention.network import AttentionNCM
-from ...models.attention.training import Trainer
+from ...inference.mechanisms import Family, Mechanisms, counts_at
+from ...kernels.attention import attention_probabilities
+from ...kernels.attention_inputs import FlatNetwork, Prediction
 from ..config import AttentionConfig
+from .convergence import converge
 from .family_rows import FamilyRows
-from .fit import POOR_FIT, AttentionFit, table_noise
-
-
-@dataclass(frozen=True, eq=False)
-class TrainedNetwork:
-    """A network, the names of its variables, and the families that it was fitted to."""
-
-    module: AttentionNCM
-    variables: tuple[str, ...]
-    misfits: Mapping[Family, float]  # the error in each family's probabilities, beyond chance
-    losses: Sequence[float]
+from .fit import AttentionFit
+from .residuals import POOR_FIT
+from .together import run_together
+from .trained import TrainedNetwork
 
 
 class AttentionMechanisms(Mechanisms):
@@ -43,20 +36,20 @@ class AttentionMechanisms(Mechanisms):
     ) -> None:
         super().__init__(counts.sizes, run.backend)
         self.counts, self.config, self.run, self.networks = counts, config, run, networks
-        self._readers: dict[int, tuple[Trainer, FamilyRows, np.ndarray]] = {}
+        self._readers: dict[int, tuple[FlatNetwork, FamilyRows, np.ndarray]] = {}
 
     @staticmethod
     def during(fit: AttentionFit) -> AttentionMechanisms:
         """Every family as the unfinished fit has it now, from one draw of the noise."""
         mechanisms = AttentionMechanisms(fit.layout.counts, fit.config, fit.run)
-        mechanisms._readers[0] = fit.trainer, fit.layout, np.full_like(fit.table_noise[:, :1], 0.5)
+        mechanisms._readers[0] = fit.network, fit.layout, fit.median_noise
         return mechanisms
 
     @staticmethod
     def after(fit: AttentionFit, families: Iterable[Family]) -> AttentionMechanisms:
         """Finish the fit on these families."""
-        trained = _converged(fit, sorted(families))
-        return AttentionMechanisms(fit.layout.counts, fit.config, fit.run, (trained,))
+        trained = run_together([converge(fit, sorted(families))], fit.run)
+        return AttentionMechanisms(fit.layout.counts, fit.config, fit.run, tuple(trained))
 
     @property
     def losses(self) -> Sequence[float]:
@@ -70,8 +63,8 @@ class AttentionMechanisms(Mechanisms):
         covered = self._covered
         if covered is None or list(covered.networks[-1].misfits) != missing:
             variables = {name for child, parents in missing for name in (child, *parents)}
-            added = _converged(AttentionFit(self.counts, variables, self.config, self.run), missing)
-            networks = (*self.networks, added)
+            fit = AttentionFit(self.counts, variables, self.config, self.run)
+            networks = (*self.networks, *run_together([converge(fit, missing)], self.run))
             covered = AttentionMechanisms(self.counts, self.config, self.run, networks)
             self._covered = covered
         if self.networks and (warning := covered.warning_about(missing)):
@@ -89,7 +82,10 @@ class AttentionMechanisms(Mechanisms):
         )
 
     def probabilities(self, family: Family, parent_codes: np.ndarray) -> np.ndarray:
-        return self._read(self._owner(family), [family], [parent_codes])[0]
+        (guesses,) = self._read(self._owner(family), [family], [parent_codes])
+        if prior_count := self._prior_count(family):
+            return _shrunk(counts_at(self.counts, family, parent_codes), guesses, prior_count)
+        return guesses
 
     def prepare(self, families: Iterable[Family]) -> None:
         by_owner: dict[int, list[Family]] = {}
@@ -99,7 +95,15 @@ class AttentionMechanisms(Mechanisms):
         for owner, own in by_owner.items():
             tables = self._read(owner, own, [self.every_parent_value(family) for family in own])
             for family, table in zip(own, tables, strict=True):
+                if prior_count := self._prior_count(family):
+                    seen = self.counts.dense([*family[1], family[0]], self.backend)
+                    table = _shrunk(seen.reshape(table.shape), table, prior_count)
                 self.cache.put(family, table)
+
+    def _prior_count(self, family: Family) -> float | None:
+        if not self.networks:
+            return None
+        return self.networks[self._owner(family)].prior_counts.get(family)
 
     def _owner(self, family: Family) -> int:
         if not self.networks:
@@ -111,13 +115,11 @@ class AttentionMechanisms(Mechanisms):
     ) -> list[np.ndarray]:
         if owner not in self._readers:
             known = self.networks[owner]
-            self._readers[owner] = (
-                Trainer(known.module, self.backend, self.run.device),
-                FamilyRows(self.counts, known.variables),
-                table_noise(len(known.variables), self.config, self.run.seed),
-            )
-        trainer, layout, noise = self._readers[owner]
-        flat, tables = trainer.probabilities(layout.rows(families, parent_codes), noise), []
+            layout = FamilyRows(self.counts, known.variables)
+            self._readers[owner] = known.flat(), layout, known.table_noise
+        network, layout, noise = self._readers[owner]
+        job = Prediction(network, layout.rows(families, parent_codes), noise)
+        (flat,), tables = attention_probabilities([job], self.run), []
         for (child, _), codes in zip(families, parent_codes, strict=True):
             cells = codes.shape[1] * self.sizes[child]
             tables.append(flat[:cells].reshape(-1, self.sizes[child]))
@@ -128,6 +130,6 @@ class AttentionMechanisms(Mechanisms):
         return {**super().__getstate__(), "_readers": {}, "_covered": None}
 
 
-def _converged(fit: AttentionFit, families: list[Family]) -> TrainedNetwork:
-    misfits = dict(zip(families, fit.converge(families).beyond_chance.tolist(), strict=True))
-    return TrainedNetwork(fit.trainer.finish(), fit.layout.variables, misfits, fit.losses)
+def _shrunk(counts: np.ndarray, guesses: np.ndarray, prior_count: float) -> np.ndarray:
+    """The posterior mean under a Dirichlet prior around the network's guesses."""
+    return (counts + prior_count * guesses) / (counts.sum(axis=1, keepdims=True) + prior_count)

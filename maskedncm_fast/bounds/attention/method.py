@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from ..._core.errors import InputError
 from ...inference.evaluation import needed_families
@@ -14,6 +15,7 @@ from ..counted.policy import search_by_policy
 from ..study import Batch, MemberValue, NetworkNeededError, Problem, Search, Solution, Study
 from .fit import AttentionFit
 from .mechanisms import AttentionMechanisms
+from .together import run_together
 
 
 def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
@@ -100,15 +102,18 @@ class _Learner:
 
     def __init__(self, problem: Problem, fit: AttentionFit) -> None:
         self.problem, self.fit = problem, fit
+        self.run = replace(fit.run, progress=False)  # the search has a bar of its own
 
     def learn(self, members: list[Member], share_done: float) -> None:
-        self.fit.continue_on(sorted(families_of(self.problem, members)), share_done)
+        families = sorted(families_of(self.problem, members))
+        run_together([self.fit.continue_on(families, share_done)], self.run)
 
     def judge(self, members: list[Member]) -> list[tuple[float, float]]:
         families = sorted(families_of(self.problem, members))
         mechanisms = AttentionMechanisms.during(self.fit)
         _prepare_small_tables(mechanisms, families)
-        excess = dict(zip(families, self.fit.excess_losses(families), strict=True))
+        (losses,) = run_together([self.fit.excess_losses(families)], self.run)
+        excess = dict(zip(families, losses, strict=True))
         return [
             (
                 self.problem.estimate(member, mechanisms, roughly=True).value,

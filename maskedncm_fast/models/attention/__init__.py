@@ -1,1 +1,1 @@
-"""The attention E-NCM and its training step."""
+"""The attention E-NCM."""

@@ -1,11 +1,10 @@
-"""The attention E-NCM."""
+"""The attention E-NCM as a torch module."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +14,9 @@ from ..._core.errors import InputError, check_seed, check_whole
 from ...ops._dispatch import should_check_values
 from ...ops._masked_attention import masked_attention
 from ...reference import attention_model as parts
+from ...reference.attention_parameters import Architecture
 from ...reference.valuation_plan import check_mask_values
+from .initial_weights import initial_weights
 
 
 class AttentionNCM(nn.Module, Saveable):
@@ -55,7 +56,7 @@ class AttentionNCM(nn.Module, Saveable):
             raise InputError(
                 f"`states` lists each variable's number of states; it is not {states!r}."
             )
-        self.architecture = parts.Architecture(
+        self.architecture = Architecture(
             tuple(sizes), width, blocks, heads, hidden, noise_size, noise_width
         )
         for name, size in self.arguments().items():
@@ -63,11 +64,8 @@ class AttentionNCM(nn.Module, Saveable):
                 check_whole(name, size, 1)
         if width % heads:
             raise InputError(f"`heads` must divide `width`, but they are {heads} and {width}.")
-        rng = np.random.default_rng(check_seed(seed))
-        for name, shape in parts.parameter_shapes(self.architecture).items():
-            self.register_parameter(
-                name, nn.Parameter(torch.from_numpy(_initial(name, shape, rng)))
-            )
+        for name, drawn in initial_weights(self.architecture, check_seed(seed)).items():
+            self.register_parameter(name, nn.Parameter(torch.from_numpy(drawn)))
         for name, table in zip(
             ("tokens", "is_real"), parts.state_tokens(sizes, "cpu"), strict=True
         ):
@@ -197,21 +195,3 @@ class AttentionNCM(nn.Module, Saveable):
                     f"`values` is out of range for variable {variable}. Number its states from 0 "
                     f"to {sizes[variable] - 1}."
                 )
-
-
-def _initial(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    if name.endswith("_norm"):
-        return np.broadcast_to(np.array([[1], [0]], np.float32), shape).copy()
-    if name in ("value_embedding", "noise_out_bias"):
-        deviation = 1.0
-    elif name.endswith("_bias"):
-        deviation = 0.0
-    elif name in ("noise_out_weight", "head_weight"):
-        deviation = 0.01  # starting near a fixed, uniform distribution converges soonest
-    else:
-        deviation = shape[-2] ** -0.5
-    drawn = rng.standard_normal(shape, np.float32) * np.float32(deviation)
-    if name == "qkv_weight":
-        # Attention starts nearly even. A parent that it shuts out early gets no gradient to return.
-        drawn[..., : 2 * shape[1]] *= 0.1
-    return drawn
