@@ -66,9 +66,13 @@ _STORED = [
         "resamples",
         "bounds.intervals.resamples.Resamples",
         "confidence ranges clusters retrained edges signs",
+        added="basis estimate",
     ),
     _stored(
-        "screening", "bounds.screening.Screening", "outcome effects bounds graph learned warnings"
+        "screening",
+        "bounds.screening.Screening",
+        "outcome effects bounds graph learned warnings",
+        added="confidence",
     ),
     _stored(
         "possible_effect",

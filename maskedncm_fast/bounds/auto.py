@@ -2,26 +2,21 @@
 
 from dataclasses import replace
 
-from .conclusion import MOST_UNSUPPORTED, counted_range
+from .attention import method as attention
 from .config import AttentionConfig
 from .counted import method as exact
 from .study import Problem, Search, Solution
+from .support import is_supported, judged_members, unsupported_share
 
 
 def solve(problem: Problem, config: AttentionConfig, search: Search) -> Solution:
     counted = exact.solve(problem, config, search)
-    share = unsupported_share(problem, counted)
-    if share <= MOST_UNSUPPORTED:
+    members = judged_members(problem, counted)
+    share = unsupported_share(problem, members)
+    if is_supported(problem, members):
         return replace(
             counted,
-            reason=f"the counts support the query ({share:.2%} rests on unseen parent values)",
+            reason=f"the counts support the query ({share} rests on unseen parent values)",
         )
-
-    from .attention import method as attention  # only now, as it imports torch
-
-    reason = f"{share:.1%} of the query rests on parent values that the data never shows"
+    reason = f"{share} of the query rests on parent values that the data never shows"
     return replace(attention.solve(problem, config, search), reason=reason)
-
-
-def unsupported_share(problem: Problem, counted: Solution) -> float:
-    return max(estimate.unsupported_share for estimate in counted_range(problem, counted))

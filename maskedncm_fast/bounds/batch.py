@@ -117,7 +117,9 @@ def _outcomes(
         yield from (_attempt(study, solver, query) for query in queries)
         return
     # The shared network is trained here, once, and the workers leave it the queries that need it.
-    sent = replace(study, batch=Batch((), is_remote=True))
+    # They leave those whose interval needs the rows too.
+    resampler = study.resampler and replace(study.resampler, rows=None)
+    sent = replace(study, batch=Batch((), is_remote=True), resampler=resampler)
     size = min(-(-len(queries) // 16), _MOST_PER_TASK)
     tasks = [queries[start : start + size] for start in range(0, len(queries), size)]
     for task, found in zip(tasks, run_tasks(executor, _attempts, tasks, sent, solver), strict=True):

@@ -2,22 +2,13 @@
 
 from .._core.config import Config
 from .._core.digits import readable_range
-from ..inference.evaluation import Estimate
 from .binned_causes import check_bins
 from .config import SearchConfig
 from .result import Bounds, PossibleEffect
 from .study import Problem, Solution
+from .support import is_supported, judged_members, unsupported_share, worst_case
 
-MOST_UNSUPPORTED = 0.01
 _MOST_SAMPLING_ERROR = 0.02  # as a share of the outcome's range
-
-
-def counted_range(problem: Problem, solution: Solution) -> list[Estimate]:
-    """The counts' estimate for every joint parent set or, when they are too many, those found."""
-    members = None if solution.complete else problem.members("auto", SearchConfig.most_parent_sets)
-    return [
-        problem.counted(m) for m in members or [found.member for found in solution.member_values]
-    ]
 
 
 def _notes_on_conditions(problem: Problem) -> list[str]:
@@ -34,15 +25,16 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         solution.member_values, key=lambda found: (found.value, found.member.parent_sets)
     )
     lowest, highest = member_values[0], member_values[-1]
-    counted = counted_range(problem, solution)
-    worst_case = min(e.worst_case[0] for e in counted), max(e.worst_case[1] for e in counted)
-    if (share := max(e.unsupported_share for e in counted)) > MOST_UNSUPPORTED:
+    members = judged_members(problem, solution)
+    counted, worst = list(map(problem.counted, members)), worst_case(problem, members)
+    if not is_supported(problem, members):
+        share = unsupported_share(problem, members)
         is_counted = lowest.mechanisms is study.frequencies
         filling = "uniform guesses" if is_counted else "the network's guesses"
         problem.warnings.add(
-            f"Under the intervention, up to {share:.1%} of the probability passes through parent "
+            f"Under the intervention, up to {share} of the probability passes through parent "
             f"values that the data never shows, and rests on {filling}. The data alone says only "
-            f"{readable_range(worst_case)}. More rows or fewer states would help, "
+            f"{readable_range(worst)}. More rows or fewer states would help, "
             "unless those values cannot occur."
         )
     error = max(lowest.standard_error, highest.standard_error)
@@ -68,7 +60,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         upper=highest.value,
         complete=solution.complete,
         unsupported_mass=max(e.unsupported_mass for e in counted),
-        worst_case=worst_case,
+        worst_case=worst,
         standard_error=error,
         possible_effects=effects,
         lower_model=study.model(lowest.member, lowest.mechanisms),

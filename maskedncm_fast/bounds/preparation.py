@@ -14,7 +14,7 @@ from ..data.discrete.contingency import group_rows
 from ..data.discrete.counting import TableCounter
 from ..data.discrete.counts import Counts, JointCounts, count_table, maximal_groups
 from ..data.discrete.encoding import code_type
-from ..data.discrete.grouped_counts import count_by_group, deal_rows
+from ..data.discrete.grouped_counts import deal_rows
 from ..data.discrete.outcomes import in_own_units, stream_in_own_units, with_finer_bins
 from ..data.discrete.scales import OutcomeUse, is_measured
 from ..data.discrete.table import Table, load_table
@@ -121,8 +121,8 @@ def _resampler(
         states |= {alias: chosen.table.states[name] for name, alias in binned.items()}
         bags, learn = [(*learner.names, *binned.values())], partial(_relearn, learner, binned)
     rows = deal_rows(table, codes, states, run.seed)
-    grouped = count_by_group(rows, bags, run.backend)
-    return Resampler(plan, grouped, rows.clusters, learn, rows)
+    is_weighted = options.sampling_weights is not None
+    return Resampler.of(plan, rows, bags, learn, is_weighted, run.backend)
 
 
 def _relearn(learner: Learner, binned: Mapping[str, str], bag: JointCounts) -> Graph:

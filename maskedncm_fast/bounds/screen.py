@@ -1,20 +1,24 @@
 """Bounds each candidate treatment's best contrast on one outcome."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._core.errors import QueryError, WarningLog, listing
 from .._core.progress import progress_bar
+from ..inference.coded_query import code_query
 from ..inference.continuous import outcome_uses
 from ..inference.query import Query, Term
 from ..inference.query_text import as_query
-from .answer import answer
+from .all_treatments import AllTreatments, possible_causes
 from .class_choice import ChosenClass, choose_class
+from .contrasts import Contrast, ContrastBounds, best_contrast, quick_contrast, treated
 from .options import BoundOptions
 from .preparation import open_study
 from .result import Bounds
-from .screening import Screening, best_contrast, effects_table, treated
+from .screening import ROWS_PRINTED, Screening, effects_table
+from .study import Study
 
 
 def screen_treatments(
@@ -26,22 +30,60 @@ def screen_treatments(
     candidates, causes, refused = _sort_out(chosen, term, candidates, is_asked_for=bool(named))
     if refused:
         warnings.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
-    asked = [Query.of_terms(term), *(treated(term, name, None) for name in causes)]
-    study = open_study(data, chosen, options, asked)
+    # The outcome needs every variable that any of its causes does.
+    study = open_study(data, chosen, options, [Query.of_terms(term)])
     warnings += study.warnings
     study = replace(study, run=replace(study.run, progress=False))
-    results: dict[str, tuple[Query, Bounds] | None] = dict.fromkeys(candidates)
-    with progress_bar("Screening", 2 * len(causes), options.run.progress) as bar:
-        contrasts = {}
-        for name in causes:
-            if contrast := best_contrast(study, term, name):
-                contrasts[name] = contrast
+    causes = [name for name in causes if study.counts.sizes[name] > 1]
+    contrasts = _trailing_contrasts(study, term, causes, options)
+    queries = {name: contrast.query for name, contrast in contrasts.items()}
+    leading = [name for name in causes if name not in contrasts]
+    with progress_bar("Screening", 2 * len(leading), options.run.progress) as bar:
+        for name in leading:
+            queries[name] = best_contrast(study, term, name)
             bar.update()
-        study = study.for_batch(contrasts.values())
-        for name, contrast in contrasts.items():
-            results[name] = contrast, answer(study, contrast, options.solver, options.executor)
+        study = _allowing_for_choice(study.for_batch(queries.values()), causes)
+        bounds = ContrastBounds(study, {name: queries[name] for name in causes}, options.solver)
+        for name in leading:
+            contrasts[name] = Contrast.of(queries[name], bounds.find(name, options.executor))
             bar.update()
-    bounds = {name: result[1] for name, result in results.items() if result}
+    _pass_on_warnings({name: bounds[name] for name in leading}, warnings)
+    table = effects_table({name: contrasts.get(name) for name in candidates})
+    graph = study.dag_class.graph  # which experiments may narrow
+    confidence = options.resampling.confidence if options.resampling else None
+    return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings), confidence)
+
+
+def _trailing_contrasts(
+    study: Study, outcome: Term, causes: Sequence[str], options: BoundOptions
+) -> dict[str, Contrast]:
+    """The contrasts that rank too low to be printed, from one pass that they all share."""
+    solver = options.solver
+    is_plain = solver.method == "exact" and solver.search != "policy" and not study.resampler
+    if not is_plain or len(causes) <= ROWS_PRINTED:
+        return {}
+    coded = code_query(Query.of_terms(outcome), study.counts.states)[0]
+    if (shared := AllTreatments.of(study, coded)) is None:
+        return {}
+    found = {}
+    for name in causes:
+        if (values := shared.values(name, solver.config.most_parent_sets)) is not None:
+            found[name] = quick_contrast(study, outcome, name, values)
+    ranked = sorted(found, key=lambda name: (max(found[name].lower, 0), found[name].upper))
+    return {name: found[name] for name in ranked[:-ROWS_PRINTED]}
+
+
+def _allowing_for_choice(study: Study, causes: Sequence[str]) -> Study:
+    """The best of many contrasts is partly the luckiest, so they share the chance of a miss."""
+    contrasts = sum(math.comb(study.counts.sizes[name], 2) for name in causes)
+    if study.resampler is None or contrasts < 2:
+        return study
+    plan = study.resampler.plan
+    plan = replace(plan, confidence=1 - (1 - plan.confidence) / contrasts)
+    return replace(study, resampler=replace(study.resampler, plan=plan))
+
+
+def _pass_on_warnings(bounds: Mapping[str, Bounds], warnings: WarningLog) -> None:
     own_warnings = {n: [w for w in own.warnings if w not in warnings] for n, own in bounds.items()}
     if doubtful := [name for name, own in own_warnings.items() if own]:
         warnings.add(
@@ -53,8 +95,6 @@ def screen_treatments(
             f"Only some members were examined for {listing(searched)}, so `guaranteed` may be too "
             "high. Pass method='exact' and search='enumerate' to examine them all."
         )
-    table, graph = effects_table(results), study.dag_class.graph  # which experiments may narrow
-    return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings))
 
 
 def _as_outcome(outcome: Any, nodes: Collection[str]) -> Query:
@@ -84,32 +124,28 @@ def _outcome_term(chosen: ChosenClass, outcome: Any) -> Term:
     return query.terms[0]
 
 
-def _check_group_is_fixed(chosen: ChosenClass, query: Query) -> None:
-    if caused := chosen.dag_class.caused_conditions(query):
-        target, condition = caused[0]
-        raise QueryError(
-            f"The outcome is conditioned on {condition!r}, which {target!r} may cause. Each of its "
-            "states would then select another group, so their contrast cannot be ranked as an "
-            "effect. Remove the condition, or ask `bound` for that contrast."
-        )
-
-
 def _sort_out(
     chosen: ChosenClass, outcome: Term, candidates: list[str], is_asked_for: bool
 ) -> tuple[list[str], list[str], list[str]]:
     """The treatments to list, those that may cause the outcome, and those that cannot be asked."""
-    pdag, causes, refused = chosen.dag_class.pdag, [], []
-    outcomes = chosen.dag_class.numbers(outcome.outcome_names)
-    for name in candidates:
-        try:
-            _check_group_is_fixed(chosen, chosen.checked(treated(outcome, name, None)))
-        except QueryError:
-            if is_asked_for:
-                raise
-            refused.append(name)
-            continue
-        if not pdag.possible_descendants(pdag.index[name]).isdisjoint(outcomes):
-            causes.append(name)
-    if len(refused) == len(candidates):
+    dag_class = chosen.dag_class
+
+    def causes_of(names: Sequence[str]) -> set[str]:
+        causes = possible_causes(dag_class.pdag, set(dag_class.numbers(list(names))))
+        return set(dag_class.pdag.names_of(causes))
+
+    selecting = causes_of([condition.name for condition in outcome.given])
+    for name in candidates if is_asked_for else ():
+        query = chosen.checked(treated(outcome, name, None))
+        if name in selecting:
+            raise QueryError(
+                f"The outcome is conditioned on {dag_class.caused_conditions(query)[0][1]!r}, "
+                f"which {name!r} may cause. Each of its states would then select another group, "
+                "so their contrast cannot be ranked as an effect. Remove the condition, or ask "
+                "`bound` for that contrast."
+            )
+    if not (listed := [name for name in candidates if name not in selecting]):
         raise QueryError(f"No variable is left to screen for {outcome}. Remove its conditions.")
-    return [name for name in candidates if name not in refused], causes, refused
+    causes = causes_of(outcome.outcome_names)
+    refused = [name for name in candidates if name in selecting]
+    return listed, [name for name in listed if name in causes], refused

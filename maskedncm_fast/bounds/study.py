@@ -36,7 +36,7 @@ class Batch:
 
 
 class NetworkNeededError(Exception):
-    """A worker met a query that needs its batch's network, which only the caller trains."""
+    """A worker met a query that needs what only the caller has: the network, or the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,9 @@ class Study:
 
     def for_batch(self, queries: Iterable[Query]) -> Study:
         """The batch shows one progress bar, so its queries show none."""
-        return replace(self, run=replace(self.run, progress=False), batch=Batch(tuple(queries)))
+        study = replace(self, run=replace(self.run, progress=False), batch=Batch(tuple(queries)))
+        vars(study)["frequencies"] = self.frequencies  # with the tables that it has made so far
+        return study
 
     def model(self, member: Member, mechanisms: Mechanisms) -> CausalModel:
         nodes, parents = self.dag_class.graph.nodes, self.dag_class.completed(member.dag)

@@ -182,11 +182,12 @@ def test_bad_input(options, message):
 
 
 def test_an_interval_without_any_spread_is_doubted():
-    frame = coins(50).assign(y=lambda own: own.x)
+    options = {"knowledge": KNOWN, "confidence": 0.9}
     with pytest.warns(mf.MaskedNCMWarning, match="no sampling error"):
-        assert half_width(frame) == 0
-    with pytest.warns(mf.MaskedNCMWarning, match="no sampling error"):
-        mf.bound(frame, ARROW, f"{QUERY} - P(y=1 | do(x=0))", confidence=0.9)
+        assert mf.bound(coins(50).assign(y=3), ARROW, "E[y | do(x=1)]", **options).interval == (
+            3,
+            3,
+        )
 
 
 def test_a_difference_that_the_graph_makes_zero_is_not_doubted():

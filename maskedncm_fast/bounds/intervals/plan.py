@@ -1,13 +1,16 @@
 """The options behind `confidence`, checked, and what a study keeps in order to resample."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from ..._core.backend import ChosenBackend
 from ..._core.errors import InputError, check_real, check_whole
-from ...data.discrete.counts import JointCounts
-from ...data.discrete.grouped_counts import DealtRows, GroupedCounts
+from ...data.discrete.counts import Counts, JointCounts
+from ...data.discrete.grouped_counts import DealtRows, GroupedCounts, count_by_group
 from ...graphs.graph import Graph
 
 _MOST_RESAMPLES = 10**6
@@ -55,3 +58,21 @@ class Resampler:
     clusters: int | None
     learn: Callable[[JointCounts], Graph] | None
     rows: DealtRows | None  # None on a worker, which is sent counts only
+    squares: Counts | None  # of the squared sampling weights, where there are any
+
+    @staticmethod
+    def of(
+        plan: ResamplingPlan,
+        rows: DealtRows,
+        bags: Sequence[tuple[str, ...]],
+        learn: Callable[[JointCounts], Graph] | None,
+        is_weighted: bool,
+        backend: ChosenBackend,
+    ) -> "Resampler":
+        squares = None
+        if is_weighted:
+            together = replace(rows, weights=rows.squares, group=0 * rows.group, groups=0)
+            counted = count_by_group(together, bags, backend)
+            squares = counted.as_counts([bag.counts @ np.ones((1, 1)) for bag in counted.bags], 0)
+        grouped = count_by_group(rows, bags, backend)
+        return Resampler(plan, grouped, rows.clusters, learn, rows, squares)

@@ -3,22 +3,31 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from ..._core.errors import QueryError, QuietWarningLog
+from ..._core.errors import InputError, QueryError, QuietWarningLog
 from ..._core.run import Run
 from ...graphs.graph import Graph
-from ...inference.members import DagClass
+from ...inference.coded_query import value_range
+from ...inference.members import DagClass, Member
 from ...inference.query import Query
-from ..conclusion import counted_range
+from ..config import ExactConfig
 from ..methods import Solver
+from ..result import Bounds
 from ..study import Problem, Study
+from ..support import judged_members, worst_case
+from .limits import student_stretch
+from .members import run_resamples
 from .plan import Resampler
+from .resamples import Resamples
 
 SIGNS = ("positive", "negative", "zero", "either")
 _ROUNDING = 1e-9
+_NEARLY_INFINITE = 1e200  # stands for an unbounded ratio, since quantiles subtract
 
 
 class Refit(NamedTuple):
@@ -37,7 +46,7 @@ class Refits:
     solver: Solver
     run: Run
     samples: int
-    fills_unseen: bool  # as in `CountedValues`
+    fills_unseen: bool  # whether to take the method's values, rather than the worst case
 
     @property
     def batch(self) -> int:
@@ -72,9 +81,63 @@ class Refits:
             baseline = Problem(study, untreated, self.samples).counted(member).value
         sign = sign_of(low - baseline, high - baseline)
         if not self.fills_unseen:
-            ends = [end for own in counted_range(problem, solution) for end in own.worst_case]
-            low, high = min(ends), max(ends)
+            low, high = worst_case(problem, judged_members(problem, solution))
         return (low, high), sign
+
+
+def refitted(
+    resamples: Resamples,
+    result: Bounds,
+    members: Sequence[Member],
+    problem: Problem,
+    solver: Solver,
+    resampler: Resampler,
+    executor: Any,
+) -> tuple[Resamples, tuple[float, float]]:
+    """`resamples` with the refits' ranges in place of its own, and the limits that they give."""
+    is_neural, run = solver.trains_network, problem.study.run
+    if resamples.retrained is False:
+        solver = Solver("exact", "auto", ExactConfig())
+    sent = replace(resampler, rows=None)
+    job = Refits(sent, result.graph, problem.query, solver, run, problem.samples, is_neural)
+    refits = [refit for own in run_resamples(job, problem, resampler, executor) for refit in own]
+    ranges = np.array([refit.range for refit in refits if refit.range])
+    if failed := len(refits) - len(ranges):
+        reason = (
+            f"In {failed} of {len(refits)} resamples the query has no answer, because its "
+            "conditions have probability zero or it divides by zero."
+        )
+        if len(ranges) < len(refits) / 2:
+            raise InputError(f"{reason} Remove the conditions, or rule that out with `knowledge`.")
+        problem.warnings.add(f"{reason} The interval leaves those out, and may be too narrow.")
+    if resamples.retrained is False:
+        # The network's range moves as far as that of the counts does.
+        counted = [problem.counted(member).value for member in members]
+        ranges += result.lower - min(counted), result.upper - max(counted)
+    resamples = replace(resamples, ranges=ranges)
+    if graphs := [refit.graph for refit in refits if refit.graph]:
+        edges, signs = edge_recurrence(result.graph, graphs), sign_recurrence(refits)
+        resamples = replace(resamples, edges=edges, signs=signs)
+    return resamples, _percentiles(result, problem, resamples, resampler.grouped.groups)
+
+
+def _percentiles(
+    result: Bounds, problem: Problem, resamples: Resamples, groups: int
+) -> tuple[float, float]:
+    """Each end is passed by half of the resamples that `confidence` lets go."""
+    tail, limits = (1 - resamples.confidence) / 2, []
+    stretch = student_stretch(tail, max(groups - 1, 1))
+    for end, outward, values in zip(
+        (result.lower, result.upper), (-1, 1), resamples.ranges.T, strict=True
+    ):
+        gaps = np.minimum(outward * (values - end), _NEARLY_INFINITE)
+        gap = max(float(np.quantile(gaps, 1 - tail, method="weibull")), 0)
+        # Too few resamples to reach that far out are extended as a normal tail would be.
+        reached = max(tail, 1 / (len(values) + 1))
+        gap *= stretch * NormalDist().inv_cdf(tail) / NormalDist().inv_cdf(min(reached, 0.25))
+        limits.append(end + outward * (np.inf if gap > _NEARLY_INFINITE**0.5 else gap))
+    least, most = value_range(problem.coded)
+    return max(limits[0], least), min(limits[1], most)
 
 
 def sign_of(lower: float, upper: float) -> str:

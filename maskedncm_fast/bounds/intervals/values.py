@@ -10,12 +10,13 @@ from ..._core.backend import ChosenBackend
 from ..._core.errors import QueryError
 from ...data.discrete.counts import strides_of
 from ...data.discrete.grouped_counts import GroupedBag, GroupedCounts
-from ...inference.coded_query import CodedQuery, CodedTerm, combined_range
+from ...inference.coded_query import CodedQuery, CodedTerm
 from ...inference.elimination import Factor, marginal
 from ...inference.evaluation import estimate, needed_families
 from ...inference.mechanisms import CountMechanisms, Dag, Family
 
 _RESAMPLE, _EVENTS = ("resample",), ("events",)
+_TRACE = 1e-12  # of the data in each resample, which fills the table rows that it would lack
 _MOST_BATCH = 100
 _MOST_BATCH_CELLS = 2**21  # of one table over a batch
 _MOST_KEPT_CELLS = 2**24  # of all the tables that a batch keeps for its next member
@@ -23,16 +24,15 @@ _MOST_KEPT_CELLS = 2**24  # of all the tables that a batch keeps for its next me
 
 @dataclass(frozen=True, eq=False)
 class CountedValues:
-    """Called with the numbers of some resamples, it gives [resamples, DAGs, (low, high)].
+    """Called with the numbers of some resamples, it gives [resamples, DAGs, terms, (low, high)].
 
-    The two differ where a resample lacks parent values that the query passes through, unless
-    `fills_unseen` makes those rows uniform.
+    The two differ where the data lacks parent values that a term passes through. Where only the
+    resample lacks them, it keeps the data's row.
     """
 
     grouped: GroupedCounts
     query: CodedQuery
     dags: Sequence[Dag]
-    fills_unseen: bool
     samples: int
     backend: ChosenBackend
 
@@ -53,14 +53,14 @@ class CountedValues:
                     found = batch.together(term, families)
                     known[key] = batch.one_by_one(term, dag) if found is None else found
                 own[:, position] = known[key]
-        return combined_range(self.query, list(ranges))
+        return np.moveaxis(ranges, 0, 2)
 
 
 class _Batch:
     def __init__(self, job: CountedValues, numbers: range) -> None:
         self.job, self.size = job, len(numbers)
         self.sizes = {name: len(states) for name, states in job.grouped.states.items()}
-        self.resampled = job.grouped.resample(numbers)
+        self.resampled = job.grouped.resample(numbers, _TRACE)
         self.holding: dict[str, list[tuple[GroupedBag, np.ndarray]]] = {}
         for bag, counts in zip(job.grouped.bags, self.resampled, strict=True):
             for name in bag.names:
@@ -97,12 +97,13 @@ class _Batch:
     def one_by_one(self, term: CodedTerm, dag: Dag) -> np.ndarray:
         job, ranges = self.job, np.tile(term.payoff_range, (self.size, 1))
         for column in range(self.size):
-            tables = CountMechanisms(job.grouped.as_counts(self.resampled, column), job.backend)
+            counts = job.grouped.as_counts(self.resampled, column)
+            tables = CountMechanisms(counts, job.backend)
             try:
                 found = estimate((term,), dag, tables, job.grouped.seed, job.samples)
             except QueryError:
                 continue
-            ranges[column] = found.value if job.fills_unseen else found.worst_case
+            ranges[column] = found.worst_case
         return ranges
 
     def _table(self, family: Family) -> np.ndarray:
@@ -117,8 +118,6 @@ class _Batch:
             table = np.bincount(slots.ravel(), counts.ravel(), math.prod(sizes) * self.size)
             table = table.reshape(*sizes, self.size)
             totals = table.sum(axis=-2, keepdims=True)
-            if self.job.fills_unseen:
-                table, totals = table + (totals == 0), np.where(totals > 0, totals, sizes[-1])
             if self.kept_cells > _MOST_KEPT_CELLS:
                 self.tables, self.kept_cells = {}, 0
             self.kept_cells += table.size

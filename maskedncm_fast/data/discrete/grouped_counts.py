@@ -56,9 +56,12 @@ class GroupedCounts:
     groups: int
     seed: int
 
-    def resample(self, numbers: range) -> list[np.ndarray]:
-        """Each bag's counts [distinct rows, resamples]. A resample depends on its number alone."""
-        weights = times_drawn(self.groups, self.seed, numbers)
+    def resample(self, numbers: range, trace: float = 0.0) -> list[np.ndarray]:
+        """Each bag's counts [distinct rows, resamples]. A resample depends on its number alone.
+
+        Each also holds the whole table, `trace` times.
+        """
+        weights = times_drawn(self.groups, self.seed, numbers) + trace
         return [np.asarray(bag.counts @ weights) for bag in self.bags]
 
     def as_counts(self, resampled: Sequence[np.ndarray], column: int) -> Counts:
