@@ -91,13 +91,13 @@ def test_typeset_signs_in_a_state_survive_printing(state):
 
 
 def test_the_kernel_and_pyarrow_agree_on_any_table(tmp_path):
-    def read(use_kernels):
-        frame = read_frame(tmp_path / "t", reading=ReadLog(use_kernels=use_kernels))
+    def read(backend):
+        frame = read_frame(tmp_path / "t", log=ReadLog(backend=backend))
         return frame.astype(object).where(frame.notna(), None).to_dict("list")
 
     for text in mangled(TABLES, ROUNDS // 12):
         (tmp_path / "t").write_bytes(text.encode())
-        found = [outcome(lambda _, k=k: read(k), text) for k in (ReadLog().use_kernels, False)]
+        found = [outcome(lambda _, k=k: read(k), text) for k in (ReadLog().backend, "reference")]
         assert found[0] == found[1], text
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,38 +16,54 @@ TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _DECLARATION = re.compile(r'"?sep=(.)"?[ \t]*\n', re.IGNORECASE)
+_QUOTED = re.compile(r'"[^"]*"')
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 def find_separator(text: str) -> str:
-    """The separator that gives the most lines of `text` the same number of cells."""
     if declared := _DECLARATION.match(text):
         return declared[1]
-    lines = [line for line in text[: 2**20].split("\n", 200)[:200] if line.strip()]
-    sample = "\n".join([line for line in lines if not line.startswith("#")] or lines)
-    scores = {separator: _regularity(sample, separator) for separator in SEPARATORS}
-    best = max(SEPARATORS, key=scores.__getitem__)
-    if scores[best] == (0, 0):
-        return SPACES
-    only_decimal_marks = best == "," and not re.search(r"\D,|,\D", sample)
-    is_doubtful = only_decimal_marks or 2 * scores[best][0] < len(lines)
-    return SPACES if is_doubtful and _regularity(sample, SPACES) > scores[best] else best
+    lines = [
+        line for line in _QUOTED.sub("x", text[: 2**18]).split("\n", 200)[:200] if line.strip()
+    ]
+    lines = [line[:2000] for line in lines if not line.startswith("#")] or lines
+    candidates = _candidates(lines)
+    if len(candidates) < 2:  # as in most files, which are spared the 0.2 s of importing clevercsv
+        return candidates or SPACES
+    from clevercsv import Sniffer
+
+    # Our only quote is the double one, and a backslash escapes nothing.
+    sample = re.sub(r"['~\\]", "x", "\n".join(lines[:15] + lines[15:][-15:]))
+    dialect = Sniffer().sniff(sample, candidates)
+    return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
 
 
-def _regularity(sample: str, separator: str) -> tuple[int, int]:
-    try:
-        rows = split_rows(sample, separator)
-    except csv.Error:
-        return 0, 0
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 0, 0
-    width, count = max(widths.items(), key=lambda item: item[::-1])
-    # Commas inside a header's names and between digits can tie with the real separator.
-    leftovers = sum(cell.count('"') for row in rows if len(row) == width for cell in row)
-    return count, -leftovers
+def _candidates(lines: list[str]) -> str:
+    """The separators that every line has equally often, or else that most have, or else any."""
+    counts = {s: [line.count(s) for line in lines if s in line] for s in SEPARATORS}
+    regular = [s for s, own in counts.items() if len(own) == len(lines) and len(set(own)) == 1]
+    common = [s for s, own in counts.items() if 2 * len(own) > len(lines)]
+    found = "".join(regular or common or filter(counts.get, counts))
+    # Spaces are usual inside cells, so they compete only with decimal commas and with strays.
+    only_in_numbers = found == "," and not any(re.search(r"\D,|,\D", line) for line in lines)
+    is_doubtful = found and (only_in_numbers or not common)
+    return found + SPACES if is_doubtful and SPACES in lines[-1] else found
+
+
+def find_header(rows: Sequence[Sequence[str]], names: Iterable[str], least: int = 1) -> int | None:
+    """The place of the first row that has the most of `names`, if it has at `least` so many."""
+    keys = set(map(name_key, names))
+    found = [len(keys.intersection(map(name_key, set(row)))) for row in rows if keys]
+    return found.index(max(found)) if found and max(found) >= min(least, len(keys)) else None
+
+
+def name_key(name: str) -> str:
+    """What is left of a name once a spreadsheet, R or a typist has changed its case or spacing."""
+    return re.sub(
+        r"[\s_]+|\.(?=[^\W\d])", " ", unicodedata.normalize("NFC", name).casefold()
+    ).strip()
 
 
 def split_rows(text: str, separator: str) -> list[list[str]]:

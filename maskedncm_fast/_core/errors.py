@@ -83,6 +83,10 @@ def suggestion(unknown: Any, known: Iterable[Any]) -> str:
     return f"Choose from {listing(choices)}."
 
 
+def missing_extra(task: str, extra: str, packages: str) -> InputError:
+    return InputError(f"{task} needs the `{extra}` extra. Run: pip install {packages}")
+
+
 def check_choice(option: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"`{option}` cannot be {value!r}. {suggestion(value, choices)}")

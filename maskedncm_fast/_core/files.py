@@ -1,16 +1,12 @@
 """Opening users' files, whatever their compression and encoding, and writing ours atomically."""
 
-import bz2
 import codecs
 import contextlib
-import gzip
-import lzma
 import os
 import re
 import unicodedata
 import uuid
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,14 +15,18 @@ from .errors import InputError, suggestion, warn
 
 PathLike = str | os.PathLike[str]
 
-# UTF-32 goes first, since its little-endian mark starts with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Left to choose among all the code pages, chardet garbles most short Western texts.
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "latin-1",
+)
+_FOREIGN_WORD = re.compile(r"\w{0,20}[^\0-\x7f]\w{0,20}")
 # Many tools declare UTF-8 or Latin-1 whatever they write, so only other declarations are believed.
 _XML_ENCODING = re.compile(rb"""(?i)<\?xml[^>]*encoding=["'](?!utf|iso-8859-1["'])([\w-]+)""")
 _FENCE = re.compile(r"^[ \t]*(```|~~~).*$", re.MULTILINE)
@@ -44,24 +44,21 @@ def existing_path(path: PathLike, error: type[InputError]) -> Path:
     raise error(f"There is no file {str(path)[:200]!r}. {hint}")
 
 
-def decompressor(start: bytes) -> Any:
-    """The module that unpacks a file with these first bytes, or None."""
-    if start.startswith(b"\x1f\x8b"):
-        return gzip
-    if start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
-        return bz2
-    return lzma if start.startswith(b"\xfd7zXZ\0") else None
-
-
 @contextlib.contextmanager
 def open_unpacked(path: Path, error: type[InputError]) -> Iterator[IO[bytes]]:
     """A file's bytes, unpacked if need be. A failure to read them becomes `error`."""
+    from xopen import xopen
+
     try:
-        with open(path, "rb") as raw:
-            module = decompressor(raw.peek(10))
-            with module.open(raw) if module else raw as stream:
-                yield stream
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as failure:
+        # Opened by its descriptor, the file has no suffix, so xopen goes by its content.
+        with (
+            open(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb") as raw,
+            xopen(raw, "rb", threads=0) as stream,
+        ):
+            yield stream
+    except (InputError, MemoryError):
+        raise
+    except Exception as failure:  # each compression library has errors of its own
         reason = getattr(failure, "strerror", None) or f"it is damaged ({failure})"
         raise error(f"Cannot read {path}: {reason}.") from None
 
@@ -74,20 +71,30 @@ def check_encoding(encoding: Any) -> str:
     return codecs.lookup(encoding).name
 
 
-def guess_encoding(start: bytes, whole: bool) -> str:
-    """The encoding of text that opens with `start`, or is all of it when `whole`."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    probe = start[:1024]
-    even, odd = probe[::2].count(0), probe[1::2].count(0)
-    if max(even, odd) > len(probe) / 4 and min(even, odd) <= len(probe) / 40:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    for encoding in ("utf-8", "cp1252"):
-        with contextlib.suppress(UnicodeError):
-            codecs.getincrementaldecoder(encoding)().decode(start, whole)
-            return encoding
-    return "latin-1"
+def is_ascii_text(content: bytes) -> bool:
+    """Such bytes read the same in UTF-8 and in any code page. UTF-16 has NULs among them."""
+    return content.isascii() and b"\0" not in content
+
+
+def detect_encoding(content: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(
+        content, max_bytes=len(content), include_encodings=_ENCODINGS, prefer_superset=True
+    )
+    return codecs.lookup(found["encoding"] or "utf-8").name
+
+
+def warn_of_code_page(
+    source: Any, encoding: str, text: str, add: Callable[[str], None] = warn
+) -> None:
+    """For a detected encoding. Nothing in a file tells one code page from another."""
+    if not encoding.startswith("utf") and (word := _FOREIGN_WORD.search(text)):
+        add(
+            f"{source} is not Unicode, so it was read as Western European text ({encoding}), which "
+            f"gives {word[0]!r}. If that is wrong, save it as UTF-8, or name its `encoding`, such "
+            "as 'cp1250' or 'cp1251'."
+        )
 
 
 def read_text(
@@ -107,21 +114,23 @@ def read_text(
         raise error(f"{source} holds over {limits.TEXT_FILE_BYTES >> 20} MiB, the limit.")
     if isinstance(content, str):
         return content
-    chosen = guess_encoding(content, whole=True) if encoding is None else check_encoding(encoding)
-    is_guess = encoding is None and not chosen.startswith("utf")
-    if is_guess and (declared := _XML_ENCODING.match(content)):
-        chosen, is_guess = check_encoding(declared[1].decode()), False
+    if encoding is None and is_ascii_text(content):
+        return content.decode()
+    chosen = detect_encoding(content) if encoding is None else check_encoding(encoding)
+    if (
+        encoding is None
+        and not chosen.startswith("utf")
+        and (named := _XML_ENCODING.match(content))
+    ):
+        chosen = encoding = check_encoding(named[1].decode())
     try:
         text = content.decode(chosen)
     except UnicodeError:
         raise error(
             f"{source} is not {chosen} text. Save it as UTF-8 or, in Python, pass its `encoding`."
         ) from None
-    if is_guess and (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)):
-        warn(
-            f"{source} is not Unicode, so it was read as {chosen}, which gives {word[0]!r}. If "
-            "that is garbled, save the file as UTF-8 or, in Python, pass its `encoding`."
-        )
+    if encoding is None:
+        warn_of_code_page(source, chosen, text)
     return text
 
 

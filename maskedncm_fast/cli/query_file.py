@@ -9,10 +9,11 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
-from .._core.delimited import split_rows
+from .._core.delimited import find_header, name_key, split_rows
 from .._core.errors import InputError, QueryError, listing
 from .._core.files import read_text, tidy, write_text
 
@@ -74,19 +75,21 @@ def _read_queries(path: str) -> list[str]:
 
 def _query_column(lines: list[str], path: str) -> list[str] | None:
     """The cells under the heading "query", or None when no header comes before the queries."""
-    for place, line in enumerate(lines):
-        if _TERM.search(line):
-            break
-        if _only_cell(line).lower() in _HEADINGS:
-            return [_only_cell(row) for row in lines[place + 1 :]]
-        for separator in "\t;,":
-            headings = [_only_cell(cell).lower() for cell in line.split(separator)]
-            for column in (i for i, heading in enumerate(headings) if heading in _HEADINGS):
-                try:
-                    rows = split_rows("\n".join(lines[place + 1 :]), separator)
-                except csv.Error as error:
-                    raise QueryError(f"{path} cannot be split into columns: {error}.") from None
-                return [row[column] if column < len(row) else separator.join(row) for row in rows]
+    above = list(takewhile(lambda line: not _TERM.search(line), lines))
+    if (place := find_header([[_only_cell(line)] for line in above], _HEADINGS)) is not None:
+        return [_only_cell(line) for line in lines[place + 1 :]]
+    # The commas and bars inside queries would mislead a guess, so the header tells the separator.
+    for separator in "\t;,":
+        rows = [[_only_cell(cell) for cell in line.split(separator)] for line in above]
+        if (place := find_header(rows, _HEADINGS)) is not None:
+            column = next(
+                i for i, heading in enumerate(rows[place]) if name_key(heading) in _HEADINGS
+            )
+            try:
+                rows = split_rows("\n".join(lines[place + 1 :]), separator)
+            except csv.Error as error:
+                raise QueryError(f"{path} cannot be split into columns: {error}.") from None
+            return [row[column] if column < len(row) else separator.join(row) for row in rows]
     return None
 
 
@@ -162,7 +165,7 @@ def _lock(file: IO[str], folder: Path) -> None:
 
 def _fingerprint(options: argparse.Namespace, graph: Any) -> dict[str, Any]:
     """The options, with each input file replaced by a digest of it."""
-    from ..data.sources.files import table_files
+    from ..data.sources.folders import table_files
 
     def described(name: str, value: Any) -> Any:
         if name == "data":

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
-from maskedncm_fast.data.sources import files
+from maskedncm_fast.data.sources import folders
 
 ROWS = pd.DataFrame({"x": [0, 0, 1, 1, 0], "y": [1, 0, 1, 1, 1]})
 
@@ -62,13 +62,13 @@ def test_a_packed_parquet_file_is_not_called_damaged(tmp_path):
 @pytest.fixture
 def row_groups(tmp_path, monkeypatch):
     """A file of five parts, with a state and a gap that come only in late ones."""
-    monkeypatch.setattr(files, "_PART_BYTES", 1)
+    monkeypatch.setattr(folders, "_PART_BYTES", 1)
     monkeypatch.setattr("maskedncm_fast.data.discrete.counting._MOST_BYTES_READ_WHOLE", 0)
     frame = pd.DataFrame(np.random.default_rng(0).integers(1, 4, (450, 3)), columns=["x", "y", "n"])
     frame["y"] = frame.y.map({1: "c", 2: "b", 3: "d"}).mask(frame.index > 420, "a")
     frame["x"] = frame.x.mask(frame.index == 333)
     frame.to_parquet(tmp_path / "t.parquet", row_group_size=100)
-    assert len(files.table_parts(tmp_path / "t.parquet")) == 5
+    assert len(folders.table_parts(mf.TableFile(tmp_path / "t.parquet"), None, split=True)) == 5
     return frame, tmp_path / "t.parquet"
 
 
@@ -78,7 +78,7 @@ def row_groups(tmp_path, monkeypatch):
 def test_row_groups_are_shared_out_with_equal_results(row_groups, monkeypatch, missing, reachable):
     (frame, path), asked = row_groups, []
     monkeypatch.setattr(
-        files.Part, "is_under", lambda part, root: asked.append(part.row_groups) or reachable
+        folders.Part, "is_under", lambda part, root: asked.append(part.row_groups) or reachable
     )
 
     def answer(data, **options):

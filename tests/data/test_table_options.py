@@ -5,10 +5,11 @@ import pytest
 import maskedncm_fast as mf
 from maskedncm_fast import _native
 from maskedncm_fast._core.errors import DataError, WarningLog
-from maskedncm_fast.data.discrete.streaming import TableStream
+from maskedncm_fast.data.discrete import counting
+from maskedncm_fast.data.discrete.counts import count_table
 from maskedncm_fast.data.discrete.table import load_table
 from maskedncm_fast.data.options import TableOptions
-from maskedncm_fast.data.sources import frames, text_blocks
+from maskedncm_fast.data.sources import text_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows were dropped")
 
@@ -118,12 +119,12 @@ def test_likely_slips_in_labels_are_doubted(labels, warning):
         load(pd.DataFrame({"a": labels}))
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet", "memory"])
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
 @pytest.mark.parametrize("missing", ["drop", "state"])
 def test_a_stream_adds_up_to_the_whole_table(tmp_path, monkeypatch, kind, missing):
     monkeypatch.setattr(text_blocks, "FIRST_BLOCK_BYTES", 500)
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 4000)
-    monkeypatch.setattr(frames, "_SLICE_CELLS", 1)
+    monkeypatch.setattr(counting, "_MOST_UNMERGED", 2)
     rows = np.arange(1500)
     frame = pd.DataFrame(
         {
@@ -138,21 +139,20 @@ def test_a_stream_adds_up_to_the_whole_table(tmp_path, monkeypatch, kind, missin
     )
     frame.to_csv(tmp_path / "csv", index=False)
     frame.to_parquet(tmp_path / "parquet", row_group_size=400)
-    data = frame if kind == "memory" else tmp_path / kind
+    data = tmp_path / kind
     columns = (list(frame.columns[:5]), ["id", "absent"])
     options = {"weights": "n", "missing": missing, "na_values": -9}
 
     whole = load(data, *columns, **options)
-    stream = TableStream(data, *columns, TableOptions(**options), BACKEND, WarningLog())
-    chunks = list(stream)
-    ending = stream.finish()
-    assert len(chunks) > 1
-    assert (ending.notes, ending.unusable) == (whole.notes, whole.unusable)
-    np.testing.assert_array_equal(np.concatenate([c.weights for c in chunks]), whole.weights)
-    for name, codes in zip(whole.names, whole.codes, strict=True):
-        assert ending.states[name].tolist() == whole.states[name].tolist()
-        streamed = np.concatenate([chunk.codes[chunk.names.index(name)] for chunk in chunks])
-        np.testing.assert_array_equal(ending.orders[name][codes], streamed)
+    groups = [columns[0], ["id"]]
+    counter = counting.TableCounter(data, *columns, groups, BACKEND, TableOptions(**options))
+    streamed, expected = counter.count(WarningLog()), count_table(whole, groups, BACKEND)
+    assert (streamed.notes, streamed.unusable) == (whole.notes, whole.unusable)
+    for name in whole.names:
+        assert streamed.states[name].tolist() == whole.states[name].tolist()
+    for own, other in zip(streamed.bags, expected.bags, strict=True):
+        np.testing.assert_array_equal(own.codes, other.codes)
+        np.testing.assert_array_equal(own.counts, other.counts)
 
 
 def test_a_word_for_missing_leaves_the_files_decimal_mark_in_force(tmp_path):

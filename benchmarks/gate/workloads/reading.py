@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import maskedncm_fast as mf
 from maskedncm_fast.data.discrete.table import load_table
-from maskedncm_fast.data.sources.csv_blocks import encode_block
+from maskedncm_fast.kernels.encode_labels import encode_labels
 
 
 def _csv(rows):
@@ -15,9 +16,10 @@ def _csv(rows):
     return pd.DataFrame(np.array(["low", "mid", "high"])[codes]).add_prefix("v").to_csv(index=False)
 
 
-def _encode_csv_block():
-    block = _csv(20_000).encode()
-    return lambda: encode_block(block, 20_001, ",", 48, list(range(48)))
+def _encode_labels():
+    codes = np.random.default_rng(0).integers(0, 3, 10**6)
+    cells = pa.array(["low", "mid", "high"]).take(codes)
+    return lambda: encode_labels(cells, "native")
 
 
 def _read_csv():
@@ -32,7 +34,7 @@ def _read_graph():
 
 
 WORKLOADS = {
-    "encode_csv_block": _encode_csv_block,
+    "encode_labels": _encode_labels,
     "read_csv": _read_csv,
     "read_graph": _read_graph,
 }

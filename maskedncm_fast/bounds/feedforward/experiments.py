@@ -85,8 +85,8 @@ def _count_experiment(
     vectors = Vectors({node: tuple(rows.columns) for node, rows in observed.vectors.items()})
     columns, settings = vectors.columns(observed.states), {}
     weights = column_named_by(reading.weights)
-    as_read = ReadLog(warnings, na_words=MissingCodes(reading.na_values).words)
-    frame = read_frame(data, columns=[*columns, *([weights] if weights else [])], reading=as_read)
+    as_read = ReadLog(warnings, na_codes=MissingCodes(reading.na_values).of)
+    frame = read_frame(data, columns=[*columns, *([weights] if weights else [])], log=as_read)
     for name, state in settings_of(do):
         observed.require([name])
         if name not in observed.states:

@@ -1,6 +1,10 @@
-"""Counts a table that is streamed from files, here or on an executor."""
+"""Counts a table that is streamed from files, here or on an executor.
 
-from collections.abc import Iterable, Mapping, Sequence
+Each batch of a stream is counted with the states that it holds itself. Adding up the counts then
+joins the states, by the rule that joins the batches of a table read whole.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +17,20 @@ from ..._core.errors import DataError, QuietWarningLog, WarningLog
 from ..._core.progress import progress_bar
 from ..._core.tasks import run_tasks
 from ..options import TableOptions
-from ..sources.files import Part, table_files, table_parts, warn_of_repeated_rows
+from ..sources.cells import join
+from ..sources.folders import Part, table_parts
 from ..sources.frames import as_table_file
+from .binning import Bins
 from .counts import Counts, JointCounts, count_table, maximal_groups
-from .encoding import code_type
-from .streaming import TableStream, can_stream
-from .table import Table
+from .encoding import (
+    MISSING_STATE,
+    code_type,
+    plain_states,
+    refuse_continuous,
+    refuse_too_many,
+    sort_states,
+)
+from .table import TableEncoder
 
 _MOST_BYTES_READ_WHOLE = 2**22  # on disk, where a packed table can be a fiftieth of its size
 _MOST_UNMERGED = 64
@@ -38,100 +50,143 @@ class TableCounter:
 
     def streams(self, executor: Any) -> bool:
         """Whether the table is in large files, or in parts for the executor."""
-        file = as_table_file(self.data)
-        if not file or not can_stream(self.options):
+        file, options = as_table_file(self.data), self.options
+        # Quantiles, and weights given as an array, cannot be applied a batch at a time.
+        if not file or options.needs_all_rows or Bins(options.bins).need_all_rows:
             return False
-        is_large = sum(p.stat().st_size for p in table_files(file.path)) > _MOST_BYTES_READ_WHOLE
-        return is_large or (executor is not None and len(table_parts(file.path)) > 1)
+        parts = table_parts(file, QuietWarningLog(), split=executor is not None)
+        is_large = sum(part.file_bytes for part in parts) > _MOST_BYTES_READ_WHOLE
+        return is_large or (executor is not None and len(parts) > 1)
 
     def count(
         self, warnings: WarningLog, executor: Any = None, progress: bool | None = None
     ) -> Counts:
-        """The files are read once, in chunks. An executor shares out their parts."""
-        file = as_table_file(self.data)
-        parts = table_parts(file.path) if file and executor is not None else []
-        if file and len(parts) > 1:
-            warn_of_repeated_rows(file.path, warnings)
-            stream, tally = self._stream(warnings), _Tally(self.groups)
-            # A worker may run in another folder.
-            sent = replace(self, data=replace(file, path=Path(file.path).expanduser().absolute()))
-            with progress_bar("Counting", len(parts), progress, "part") as bar:
-                results = run_tasks(executor, TableCounter._count_part, parts, sent)
-                for part, (seen, counts) in zip(parts, results, strict=True):
-                    if seen and stream.can_absorb(seen):
-                        recoding = stream.absorb(seen)
-                        if counts:
-                            tally.add(recoded(counts, recoding, stream.states(counts.states)))
-                    else:
-                        self._add(tally, stream.chunks(part), False)
-                    bar.update()
-        else:
-            stream, tally = self._stream(warnings), _Tally(self.groups)
-            self._add(tally, stream, progress)
-        summary = stream.finish()
-        recoding = {name: np.argsort(order) for name, order in summary.orders.items()}
-        tally.merge(summary.states)
-        counts = recoded(tally.pieces[0], recoding, summary.states)
-        return replace(counts, unusable=summary.unusable, notes=summary.notes)
+        """The files are read once, in batches. An executor shares out their parts."""
+        tally = _Tally(self, warnings)
+        parts = [] if executor is None else table_parts(tally.file, warnings, split=True)
+        if len(parts) < 2:
+            tally.read(None, progress)
+            return tally.finish()
+        # A worker may run in another folder.
+        path = Path(tally.file.path).expanduser().absolute()
+        sent = replace(self, data=replace(tally.file, path=path))
+        with progress_bar("Counting", len(parts), progress, "part") as bar:
+            results = run_tasks(executor, TableCounter._count_part, parts, sent)
+            for part, counted in zip(parts, results, strict=True):
+                if counted is None or not tally.absorb(counted):
+                    tally.read(part, False)
+                bar.update()
+        return tally.finish()
 
-    def _stream(self, warnings: WarningLog) -> TableStream:
-        columns = self.required, self.optional
-        return TableStream(self.data, *columns, self.options, self.backend, warnings, self.scales)
-
-    def _add(self, tally: "_Tally", chunks: Iterable[Table], progress: bool | None) -> None:
-        with progress_bar("Counting", None, progress, "row") as bar:
-            for table in chunks:
-                tally.add(count_table(table, self.groups, self.backend))
-                bar.update(table.rows)
-
-    def _count_part(self, part: Part) -> tuple[TableStream | None, Counts | None]:
-        """With no stream, the part is left to the caller, which knows its rows' numbers."""
+    def _count_part(self, part: Part) -> "_Tally | None":
+        """None leaves the part to the caller, which can reach it and knows its rows' numbers."""
         if not part.is_under(self.data.path):
-            return None, None
-        stream, tally = self._stream(QuietWarningLog()), _Tally(self.groups)
+            return None
+        tally = _Tally(self, QuietWarningLog())
         try:
-            self._add(tally, stream.chunks(part), False)
+            tally.read(part, False)
+            tally.merge()
         except DataError:
-            return None, None
-        return stream, tally.merge(tally.pieces[-1].states) if tally.pieces else None
+            return None
+        return tally
 
 
 class _Tally:
-    """Adds up the counts of chunks whose codes agree."""
+    """The counts of the batches read so far."""
 
-    def __init__(self, groups: Sequence[Sequence[str]]) -> None:
-        self.groups = groups
+    def __init__(self, counter: TableCounter, warnings: WarningLog) -> None:
+        self.file, self.groups = as_table_file(counter.data) or counter.data, counter.groups
+        self.encoder = TableEncoder(
+            counter.required,
+            counter.optional,
+            counter.options,
+            counter.backend,
+            warnings,
+            scales=counter.scales,
+        )
         self.pieces: list[Counts] = []
+        self.categories: set[str] = set()  # the columns whose values are declared to be states
 
-    def add(self, counts: Counts) -> None:
+    def read(self, part: Part | None, progress: bool | None) -> None:
+        with progress_bar("Counting", None, progress, "row") as bar:
+            for frame in self.encoder.rows.batches(self.file, part):
+                table = self.encoder.encode(frame, from_file=True, is_batch=True)
+                self.categories.update(frame.columns[frame.dtypes == "category"])
+                if table.rows:
+                    self._add(count_table(table, self.groups, self.encoder.backend))
+                bar.update(len(frame))
+
+    def absorb(self, other: "_Tally") -> bool:
+        """False when `other` found a new fault, whose row it counted from the start of its part."""
+        if self.encoder.rows.rows_read and other.encoder.unusable.keys() - self.encoder.unusable:
+            return False
+        self.encoder.absorb(other.encoder)
+        self.categories |= other.categories
+        for piece in other.pieces:
+            self._add(piece)
+        return True
+
+    def finish(self) -> Counts:
+        encoder = self.encoder
+        self.merge()
+        states = dict(self.pieces[0].states) if self.pieces else {}
+        for name in sorted(
+            states.keys() - self.categories - {*encoder.bins.notes, *encoder.scales}
+        ):
+            with encoder.unusable_on_error(name):
+                own = states[name][:-1] if name in encoder.made_missing_state else states[name]
+                refuse_continuous(name, own, encoder.rows.sample_size)
+        self.merge()  # to leave out those columns
+        notes = encoder.finish({n: own for n, own in states.items() if n not in encoder.unusable})
+        return replace(self.pieces[0], unusable=encoder.unusable, notes=notes)
+
+    def _add(self, counts: Counts) -> None:
         self.pieces.append(counts)
         first, *later = (sum(len(bag.counts) for bag in piece.bags) for piece in self.pieces)
         # Merging only once the later pieces outweigh the first keeps the whole work linear.
         if sum(later) > first and (len(later) >= _MOST_UNMERGED or sum(later) > 2**19):
-            self.merge(counts.states)
+            self.merge()
 
-    def merge(self, states: Mapping[str, pd.Index]) -> Counts:
-        """Over the columns in `states` that every piece has."""
-        kept = {n: own for n, own in states.items() if all(n in p.states for p in self.pieces)}
+    def merge(self) -> None:
+        """Leaves one piece, over the columns that are still usable."""
+        if not self.pieces:
+            return
+        states, recodings = {}, {}
+        for name in [name for name in self.pieces[0].states if name not in self.encoder.unusable]:
+            with self.encoder.unusable_on_error(name):
+                states[name], recodings[name] = self._joined_states(name)
         bags = []
-        for names in maximal_groups([n for n in group if n in kept] for group in self.groups):
-            own = [piece.sparse(names) for piece in self.pieces]
-            lines = list(np.concatenate([joint.codes for joint in own], axis=1))
+        for names in maximal_groups([n for n in group if n in states] for group in self.groups):
+            sizes, own = [len(states[n]) for n in names], [p.sparse(names) for p in self.pieces]
+            columns = [
+                np.concatenate(
+                    [
+                        new[joint.codes[axis]]
+                        for new, joint in zip(recodings[name], own, strict=True)
+                    ],
+                    dtype=code_type(max(sizes)),
+                )
+                for axis, name in enumerate(names)
+            ]
             weights = np.concatenate([joint.counts for joint in own])
-            bags.append(JointCounts.tally(names, lines, [len(kept[n]) for n in names], weights))
-        self.pieces = [Counts(kept, tuple(bags))]
-        return self.pieces[0]
+            bags.append(JointCounts.tally(names, columns, sizes, weights))
+        self.pieces = [Counts(states, tuple(bags))]
 
-
-def recoded(
-    counts: Counts, recoding: Mapping[str, np.ndarray], states: Mapping[str, pd.Index]
-) -> Counts:
-    bags = []
-    for bag in counts.bags:
-        sizes = [len(states[name]) for name in bag.names]
-        kind = code_type(max(sizes))
-        lines = [
-            recoding[n].astype(kind)[line] for n, line in zip(bag.names, bag.codes, strict=True)
-        ]
-        bags.append(JointCounts.tally(bag.names, lines, sizes, bag.counts))
-    return Counts(states, tuple(bags))
+    def _joined_states(self, name: str) -> tuple[pd.Index, list[np.ndarray]]:
+        """The states of all the pieces, and the new codes of each piece's own."""
+        own = [piece.states[name] for piece in self.pieces]
+        if all(states.dtype == own[0].dtype and states.equals(own[0]) for states in own):
+            return own[0], [np.arange(len(own[0]), dtype=code_type(len(own[0])))] * len(own)
+        has_gaps = name in self.encoder.made_missing_state
+        if has_gaps:
+            own = [pd.Index([None if x == MISSING_STATE else x for x in states]) for states in own]
+        was_text = name in self.encoder.rows.log.text_columns
+        codes, found = pd.factorize(pd.Series(join([s.array for s in own], was_text)))
+        if isinstance(found, pd.CategoricalIndex) and not found.ordered:
+            found = found.astype(found.categories.dtype)
+        refuse_too_many(name, len(found) + has_gaps)
+        states, places = sort_states(plain_states(found), np.arange(len(found)))
+        states = pd.Index([*states, MISSING_STATE], dtype=object) if has_gaps else states
+        # A gap has the code -1, which reads the last entry.
+        codes = np.append(places, len(found)).astype(code_type(len(states)))[codes]
+        return states, np.split(codes, np.cumsum(list(map(len, own)))[:-1])

@@ -9,10 +9,9 @@ import pandas as pd
 
 from ..._core.errors import QuietWarningLog, WarningLog
 from ..rows.selection import RowFilter
-from ..sources.frames import iter_frames
 from .binning import Bins
-from .counting import TableCounter, recoded
-from .counts import Counts
+from .counting import TableCounter
+from .counts import Counts, JointCounts
 from .encoding import ContinuousError, code_type, sort_states
 from .scales import OutcomeUse, codes_for, has_knots, states_for, summary_of, upper_shares
 from .table import Table, complete_measurements, kept_measurements
@@ -92,10 +91,24 @@ def stream_in_own_units(
         """State 2k of a stream is the lower share of code k, and 2k + 1 is the upper share."""
         recoding = {name: np.arange(size) for name, size in counts.sizes.items()}
         recoding |= {name: (recoding[name] + rounding) // 2 for name in scales}
-        own = recoded(counts, recoding, {**counts.states, **scales})
+        own = _recoded(counts, recoding, {**counts.states, **scales})
         return replace(own, unusable=counts.unusable, notes=(*counts.notes, *map(_note, scales)))
 
     return with_code(1), with_code(0)
+
+
+def _recoded(
+    counts: Counts, recoding: Mapping[str, np.ndarray], states: Mapping[str, pd.Index]
+) -> Counts:
+    bags = []
+    for bag in counts.bags:
+        sizes = [len(states[name]) for name in bag.names]
+        kind = code_type(max(sizes))
+        columns = [
+            recoding[n].astype(kind)[codes] for n, codes in zip(bag.names, bag.codes, strict=True)
+        ]
+        bags.append(JointCounts.tally(bag.names, columns, sizes, bag.counts))
+    return Counts(states, tuple(bags))
 
 
 def _streamed_states(counter: TableCounter, name: str, use: OutcomeUse) -> pd.Index:
@@ -104,7 +117,7 @@ def _streamed_states(counter: TableCounter, name: str, use: OutcomeUse) -> pd.In
     options = counter.options
     complete = counter.required if options.missing == "drop" else [name]
     rows = RowFilter(options, complete, (), QuietWarningLog())
-    frames = iter_frames(counter.data, rows.columns, options.names, rows.log, None)
+    frames = rows.batches(counter.data)
     summaries = [summary_of(kept_measurements(name, rows.apply(frame))) for frame in frames]
     rows.finish()
     return states_for(use, complete_measurements(name, np.concatenate(summaries)))

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from ..._core.errors import DataError, WarningLog, listing
 from ..options import TableOptions
 from ..rows.missing_codes import by_column
 from ..rows.selection import KeptRows, RowFilter
+from ..sources.cells import label_text, state_key
 from ..sources.frames import as_table_file, read_frame
 from ..sources.matching import absent_column
 from .binning import Bins, measurements
@@ -101,8 +104,9 @@ class TableEncoder:
         self.required, self.optional, self.measured = required, optional, measured
         self.options, self.backend, self.bins = options, backend, Bins(options.bins)
         self.rows = RowFilter(options, required, optional, warnings)
+        self.rows.log.backend = backend
         self.unusable: dict[str, str] = {}
-        self._made_missing_state: Counter[str] = Counter()
+        self.made_missing_state: Counter[str] = Counter()
 
     def encode(self, frame: pd.DataFrame, *, from_file: bool, is_batch: bool = False) -> Table:
         kept = self.rows.apply(frame)
@@ -119,27 +123,24 @@ class TableEncoder:
         for name in wanted if slots.size else ():
             if name in self.unusable:
                 continue
-            try:
+            with self.unusable_on_error(name):
                 if name not in present:
                     raise absent_column(name, wanted, self.rows.log)
-                # One Series at a time: thousands held at once set off Python's full collections.
-                if name in self.scales:
-                    labels, encoded = self._scaled(name, kept, shares)
-                else:
-                    labels, encoded = self._column(frame[name], kept, slots[len(states)], is_batch)
-            except DataError as error:
-                if isinstance(error, ContinuousError) and name in self.measured:
+                try:
+                    if name in self.scales:
+                        labels, encoded = self._scaled(name, kept, shares)
+                    else:
+                        labels, encoded = self._column(name, kept, slots[len(states)], is_batch)
+                except ContinuousError:
+                    if name not in self.measured:
+                        raise
                     continuous[name] = complete_measurements(name, kept_measurements(name, kept))
                     continue
-                if name in needed:
-                    raise
-                self.unusable[name] = str(error)
-                continue
-            codes.append(encoded)
-            if name in self.bins.notes and not is_batch:
-                continuous[name] = kept_measurements(name, kept)
-            is_as_given = not from_file and kept.mask is None and name not in self.rows.codes.counts
-            states[name] = labels if is_as_given else plain_states(labels)
+                codes.append(encoded)
+                if name in self.bins.notes and not is_batch:
+                    continuous[name] = kept_measurements(name, kept)
+                is_changed = from_file or kept.mask is not None or name in self.rows.codes.counts
+                states[name] = plain_states(labels) if is_changed else labels
         factors = [own for own in (kept.repeats, kept.sampling_weights) if own is not None]
         return Table(
             tuple(states),
@@ -154,10 +155,20 @@ class TableEncoder:
             upper_shares=shares,
         )
 
+    @contextmanager
+    def unusable_on_error(self, name: str) -> Iterator[None]:
+        """A fault in an optional column is kept for the queries that turn out to need it."""
+        try:
+            yield
+        except DataError as error:
+            if self.required is None or name in self.required:
+                raise
+            self.unusable[name] = str(error)
+
     def absorb(self, other: "TableEncoder") -> None:
         """Add the record of an encoder that had the same options and other rows."""
         self.rows.absorb(other.rows)
-        self._made_missing_state.update(other._made_missing_state)
+        self.made_missing_state.update(other.made_missing_state)
         self.unusable = other.unusable | self.unusable
         self.bins.notes |= other.bins.notes
 
@@ -167,7 +178,7 @@ class TableEncoder:
         for name in states if self.required is None else sorted(states.keys() & self.required):
             if warning := warning_about_labels(name, states[name]):
                 self.rows.log.warnings.add(warning)
-        if gaps := self._made_missing_state:
+        if gaps := self.made_missing_state:
             notes.append(f"Missing values became the state {MISSING_STATE!r}: {by_column(gaps)}.")
         return (*notes, *self.bins.notes.values())
 
@@ -186,14 +197,15 @@ class TableEncoder:
         return doubled, 2 * codes.astype(code_type(len(doubled)))
 
     def _column(
-        self, given: pd.Series, kept: KeptRows, slot: np.ndarray, is_batch: bool
+        self, name: str, kept: KeptRows, slot: np.ndarray, is_batch: bool
     ) -> tuple[pd.Index, np.ndarray]:
-        name = str(given.name)
+        # One Series at a time: thousands held at once set off Python's full collections.
+        given = kept.frame[name]
         column = self.bins.cut(name, given if kept.mask is None else given[kept.mask], kept.repeats)
         # Whether there are too many states for the rows is not known before the last batch.
         rows = 2**62 if is_batch or name in self.bins.notes else self.rows.sample_size
         if self.options.missing == "state" and (count := int(column.isna().sum())):
-            self._made_missing_state[name] += count
+            self.made_missing_state[name] += count
             return encode_with_missing_state(name, column, slot, self.backend, rows)
         try:
             return encode_column(name, column, slot, self.backend, rows)
@@ -220,12 +232,19 @@ def complete_measurements(name: str, values: np.ndarray) -> np.ndarray:
 def warning_about_labels(name: str, states: pd.Index) -> str | None:
     if states.dtype.kind != "O" or len(states) > 1000:
         return None
-    texts = [state for state in states if isinstance(state, str) and state != MISSING_STATE]
-    if alike := likely_slips(texts):
+    present = [state for state in states if state != MISSING_STATE]
+    by_value: dict[Any, Any] = {}
+    twins = next(
+        ([first, x] for x in present if (first := by_value.setdefault(state_key(x), x)) is not x),
+        [],
+    )
+    if alike := twins or likely_slips(state for state in present if isinstance(state, str)):
         return (
             f"The column {name!r} has the states {listing(alike)}, which differ only in case, "
-            "spacing or punctuation. They were kept apart."
+            "spacing, punctuation or type. They were kept apart. If they are one state, spell "
+            "them alike."
         )
+    texts = [label_text(x) for x in present if isinstance(x, str | Real)]
     words = [text for text in texts if not is_number(text)]
     # A word that holds a number, such as "3+", is a state beside the numbers; so is "None".
     odd = [word for word in words if not re.fullmatch(r"[<>=\d.+\- ]*[\d+]|None", word)]

@@ -23,8 +23,8 @@ from ..._core.errors import (
 from ..options import TableOptions
 from ..rows.missing_codes import by_column
 from ..rows.selection import KeptRows, RowFilter
-from ..sources.files import table_files
-from ..sources.frames import as_table_file, iter_frames, read_frame
+from ..sources.folders import table_files
+from ..sources.frames import as_table_file, read_frame
 from ..sources.matching import absent_column
 from .survey import MOST_LEVELS, ColumnKind, ColumnSurvey, NumericColumn, find_copies
 
@@ -174,7 +174,7 @@ def _is_large_file(data: Any) -> bool:
 
 
 def _streamed(data: Any, rows: RowFilter) -> Iterator[pd.DataFrame]:
-    for frame in iter_frames(data, rows.columns, rows.options.names, rows.log):
+    for frame in rows.batches(data):
         yield from _slices(rows.apply(frame))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..._core.errors import DataError, InputError, suggestion
-from ..sources.cells import Spelling, read_cells, state_key
+from ..sources.cells import CellFormat, read_cells, state_key
 
 
 class MissingCodes:
@@ -28,10 +28,9 @@ class MissingCodes:
             name = min(unknown)
             raise DataError(f"`na_values` names {name!r}, not a column. {suggestion(name, header)}")
 
-    def words(self, name: str) -> frozenset[str]:
-        """The codes of a column that are not numbers."""
-        keys = self._everywhere | self._by_column.get(name, set())
-        return frozenset(key for key in keys if isinstance(key, str))
+    def of(self, name: str) -> frozenset[Any]:
+        """The codes of one column, each as its `state_key`."""
+        return frozenset(self._everywhere | self._by_column.get(name, set()))
 
     def masked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame` with its codes blanked. Columns that hold none are not copied."""
@@ -41,7 +40,7 @@ class MissingCodes:
         return pd.DataFrame(columns, copy=False)
 
     def _masked(self, name: str, column: pd.Series) -> pd.Series:
-        keys = self._everywhere | self._by_column.get(name, set())
+        keys = self.of(name)
         if not keys:
             return column
         if column.dtype.kind in "iuf":
@@ -63,7 +62,7 @@ class MissingCodes:
             texts = pa.array(
                 ["" if gone else x for x, gone in zip([*labels, ""], is_code, strict=True)]
             )
-            values = read_cells(name, texts, codes, Spelling())
+            values = read_cells(name, texts, codes, CellFormat())
             if values.dtype.kind == "f":
                 return pd.Series(values, column.index)
         return column.mask(is_code[codes])

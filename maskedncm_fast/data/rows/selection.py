@@ -1,17 +1,21 @@
 """Applies `na_values`, `missing`, `weights`, `sampling_weights` and `cluster` to rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..._core.errors import DataError, WarningLog
 from ..options import TableOptions, column_named_by
-from ..sources.frames import check_not_empty
+from ..sources.files import file_batches
+from ..sources.folders import Part
+from ..sources.frames import as_table_file, check_not_empty
 from ..sources.matching import absent_column
-from ..sources.table_file import ReadLog
+from ..sources.memory import frame_of
+from ..sources.table_file import ReadLog, ReadRequest
 from . import design
 from .missing_codes import MissingCodes, by_column
 
@@ -54,7 +58,7 @@ class RowFilter:
         if (weights := column_named_by(options.weights)) in (self._variables or ()):
             raise DataError(f"{weights!r} cannot be both a variable and the weights.")
         self.codes = MissingCodes(options.na_values)
-        self.log = ReadLog(warnings, na_words=self.codes.words)
+        self.log = ReadLog(warnings, na_codes=self.codes.of)
         self.gaps: Counter[str] = Counter()  # by column, in the rows that were dropped
         self.rows_read = self.rows_dropped = self.sample_size = 0
         self.efficiency = 1.0  # Kish's effective sample size, as a share of the real one
@@ -65,6 +69,13 @@ class RowFilter:
         if self._variables is None:
             return None
         return list(dict.fromkeys([*self._variables, *self.options.design_columns]))
+
+    def batches(self, data: Any, only: Part | None = None) -> Iterator[pd.DataFrame]:
+        """The columns to read, from a file or a folder that may be larger than memory."""
+        request = ReadRequest(
+            as_table_file(data) or data, self.columns, self.options.names, self.log
+        )
+        return map(frame_of, file_batches(request, only))
 
     def apply(self, frame: pd.DataFrame) -> KeptRows:
         options, first_row, repeats, weights, clusters = self.options, self.rows_read, *[None] * 3
@@ -106,9 +117,9 @@ class RowFilter:
 
     def finish(self) -> tuple[str, ...]:
         """Make the checks that need every row, and say what the options did."""
-        if not self.rows_read and self.columns:
+        if not self.rows_read:
             check_not_empty(self.columns, self.log)
-            raise absent_column(self.columns[0], self.columns, self.log)
+            raise absent_column((self.columns or [""])[0], self.columns or (), self.log)
         if not self.sample_size:
             gaps = f"values are missing ({by_column(self.gaps)}). Leave those columns out"
             raise DataError(f"No row is left, because {gaps if self.gaps else 'each weight is 0'}.")

@@ -11,9 +11,9 @@ from ..._core import limits
 from ..._core.errors import DataError
 from .cells import labelled_column
 from .matching import match_columns
-from .table_file import ReadLog
+from .table_file import ReadLog, ReadRequest
 
-_CHUNK_CELLS = 2**22
+_BATCH_CELLS = 2**22
 
 
 def check_cells(cells: int) -> None:
@@ -34,44 +34,42 @@ def row_group_count(path: Path) -> int:
         return 0
 
 
-def parquet_chunks(
-    path: Path,
-    wanted: Collection[str] | None,
-    reading: ReadLog,
-    whole: bool,
-    row_groups: range | None = None,
-) -> Iterator[dict[str, Any]]:
+def parquet_batches(path: Path, request: ReadRequest) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
             header = file.schema_arrow.names
-            positions = match_columns(_without_row_names(header), wanted, reading)
-            check_cells(file.metadata.num_rows * len(positions) * whole)
+            positions = match_columns(_without_row_names(header), request.wanted, request.log)
+            yield {}
+            check_cells(file.metadata.num_rows * len(positions) * request.is_held_whole)
             stored = {name: header[position] for name, position in positions.items()}
-            rows = max(_CHUNK_CELLS // max(len(stored), 1), 1024)
+            rows = max(_BATCH_CELLS // max(len(stored), 1), 1024)
             # Asked for all the groups at once, pyarrow keeps what it has read until the end.
-            for group in (row_groups or range(file.num_row_groups)) if stored else ():
+            for group in (request.row_groups or range(file.num_row_groups)) if stored else ():
                 for batch in file.iter_batches(rows, [group], list(stored.values())):
                     yield {name: arrow_values(batch.column(key)) for name, key in stored.items()}
     except (pa.ArrowException, OSError) as error:
-        raise DataError(f"This Parquet file is damaged or cut short: {error}") from None
+        raise DataError(
+            f"This Parquet file is damaged or cut short ({error}). Write it again."
+        ) from None
 
 
-def feather_chunks(
-    path: Path, wanted: Collection[str] | None, reading: ReadLog
-) -> Iterator[dict[str, Any]]:
+def feather_batches(path: Path, request: ReadRequest) -> Iterator[dict[str, Any]]:
     try:
         with pa.OSFile(str(path)) as stream:
             file = pa.ipc.open_file(stream)
+            yield arrow_batch(file.schema.empty_table(), request.wanted, request.log)
             for index in range(file.num_record_batches):
-                yield arrow_chunk(file.get_batch(index), wanted, reading)
+                yield arrow_batch(file.get_batch(index), request.wanted, request.log)
     except (pa.ArrowException, OSError) as error:
-        raise DataError(f"This Arrow file is damaged or cut short: {error}") from None
+        raise DataError(
+            f"This Arrow file is damaged or cut short ({error}). Write it again."
+        ) from None
 
 
-def arrow_chunk(table: Any, wanted: Collection[str] | None, reading: ReadLog) -> dict[str, Any]:
-    positions = match_columns(_without_row_names(table.schema.names), wanted, reading)
+def arrow_batch(table: Any, wanted: Collection[str] | None, log: ReadLog) -> dict[str, Any]:
+    positions = match_columns(_without_row_names(table.schema.names), wanted, log)
     return {name: arrow_values(table.column(position)) for name, position in positions.items()}
 
 
@@ -79,8 +77,8 @@ def arrow_values(column: Any) -> Any:
     kind = column.type
     if (pa.types.is_integer(kind) and not column.null_count) or pa.types.is_floating(kind):
         return np.asarray(column)
-    if pa.types.is_decimal(kind):
-        return np.asarray(column.cast(pa.float64()))
+    if pa.types.is_decimal(kind):  # a direct cast gives 0.5700000000000001 for 0.57
+        return np.asarray(column.cast(pa.string()).cast(pa.float64()))
     if str(kind) in ("string", "large_string", "string_view"):
         text = column.cast(pa.large_string())
         whole = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text

@@ -35,18 +35,20 @@ _COMPILED = {
 Values: TypeAlias = np.ndarray | pd.Categorical
 
 
-def no_words(name: str) -> frozenset[str]:
+def no_codes(name: str) -> frozenset[Any]:
     return frozenset()
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CellFormat:
     """How a file writes its cells."""
 
     decimal: str | None = None  # None when nothing has shown which
-    doubts_points: bool = False  # whether 1.234 could be a whole number, as beside semicolons
+    points_are_ambiguous: bool = (
+        False  # whether 1.234 could be a whole number, as beside semicolons
+    )
     keep: Collection[str] = ()
-    na_words: Callable[[str], frozenset[str]] = no_words  # a column's words in `na_values`
+    na_codes: Callable[[str], frozenset[Any]] = no_codes  # a column's `na_values`
 
 
 def decimal_marks(cell: str) -> set[str]:
@@ -85,16 +87,18 @@ def label_text(value: Any) -> str:
 
 
 def read_cells(
-    name: str, labels: pa.Array, codes: np.ndarray, spelling: Spelling, is_text: bool = False
+    name: str, labels: pa.Array, codes: np.ndarray, cell_format: CellFormat, is_text: bool = False
 ) -> Values:
     """The column whose row r holds the text `labels[codes[r]]`. `is_text` keeps digits as text."""
     labels = pc.utf8_trim(pc.utf8_trim_whitespace(labels), "\u200b\ufeff")
     if not is_text:
-        absent = _among(labels, (MISSING_WORDS | MISSING_AMONG_NUMBERS).difference(spelling.keep))
-        words = spelling.na_words(name)
+        absent = _among(
+            labels, (MISSING_WORDS | MISSING_AMONG_NUMBERS).difference(cell_format.keep)
+        )
+        words = [code for code in cell_format.na_codes(name) if isinstance(code, str)]
         coded = _among(labels, words) & ~absent if words else np.zeros_like(absent)
         present = labels.filter(pa.array(~absent & ~coded))
-        values = _numbers(name, present, spelling)
+        values = _numbers(name, present, cell_format)
         if values is not None and coded.any():
             # The codes stay, to be counted. Only here is it known how the file writes a number.
             plain = np.array(labels.to_pylist(), object)
@@ -108,7 +112,7 @@ def read_cells(
                 filled[~absent] = values
                 values = filled
             return values[codes]
-    absent = _among(labels, MISSING_WORDS.difference(spelling.keep))
+    absent = _among(labels, MISSING_WORDS.difference(cell_format.keep))
     texts = [unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in labels.to_pylist()]
     return text_column([None if gone else t for t, gone in zip(texts, absent, strict=True)], codes)
 
@@ -132,8 +136,11 @@ def labelled_column(labels: list[str | None], codes: np.ndarray) -> Values:
     return pd.Categorical.from_codes(recoded.take(codes), distinct, validate=False)
 
 
-def join(pieces: list[Any]) -> Any:
-    """One column from its chunks, some of which may have held only numbers and others words."""
+def join(pieces: list[Any], was_text: bool) -> Any:
+    """One column from its batches, some of which may have held only numbers and others words.
+
+    Only where it `was_text` are "1" and "1.0" one label. A typed source means what it says.
+    """
     if len(pieces) == 1:
         return pieces[0]
     if all(isinstance(piece, np.ndarray) and piece.dtype.kind in "iuf" for piece in pieces):
@@ -155,7 +162,7 @@ def join(pieces: list[Any]) -> Any:
     if not any(isinstance(label, str) for label in labels):
         return pd.Series(np.array(labels, object)[codes]).infer_objects().array
     texts = [None if label is None else label_text(label) for label in labels]
-    return text_column(texts, codes)
+    return text_column(texts, codes) if was_text else labelled_column(texts, codes)
 
 
 def _spelling_key(label: str) -> Any:
@@ -186,7 +193,7 @@ def _truth_values(labels: pa.Array) -> np.ndarray | None:
     return _among(lowered, ["true"]) if _among(lowered, _TRUTH).all() else None
 
 
-def _numbers(name: str, labels: pa.Array, spelling: Spelling) -> np.ndarray | None:
+def _numbers(name: str, labels: pa.Array, cell_format: CellFormat) -> np.ndarray | None:
     if len(labels) and not decimal_marks(labels[0].as_py()):
         return None
     if not _all(pc.string_is_ascii(labels)):
@@ -199,12 +206,14 @@ def _numbers(name: str, labels: pa.Array, spelling: Spelling) -> np.ndarray | No
     fits = {mark: pc.match_substring_regex(labels, form) for mark, form in _NUMBERS.items()}
     if not _all(pc.or_(*fits.values())):
         return None
-    mark = _decimal_mark(name, labels, fits, spelling)
+    mark = _decimal_mark(name, labels, fits, cell_format)
     digits = pc.replace_substring_regex(labels, r"[, ']" if mark == "." else r"[. ']", "")
     return np.asarray(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
 
 
-def _decimal_mark(name: str, labels: pa.Array, fits: dict[str, Any], spelling: Spelling) -> str:
+def _decimal_mark(
+    name: str, labels: pa.Array, fits: dict[str, Any], cell_format: CellFormat
+) -> str:
     possible = [mark for mark, flags in fits.items() if _all(flags)]
     if not possible:
         point, comma = (labels.filter(pc.invert(fits[mark]))[0].as_py() for mark in ",.")
@@ -214,10 +223,10 @@ def _decimal_mark(name: str, labels: pa.Array, fits: dict[str, Any], spelling: S
         )
     if len(possible) == 1:
         return possible[0]
-    if spelling.decimal:
-        return spelling.decimal
+    if cell_format.decimal:
+        return cell_format.decimal
     doubtful = labels.filter(
-        pc.match_substring_regex(labels, "[.,]" if spelling.doubts_points else ",")
+        pc.match_substring_regex(labels, "[.,]" if cell_format.points_are_ambiguous else ",")
     )
     if len(doubtful):
         cell = doubtful[0].as_py()

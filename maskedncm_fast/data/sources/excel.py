@@ -1,93 +1,87 @@
-"""Excel workbooks, through openpyxl."""
+"""Excel workbooks, through pandas."""
 
 import datetime
-import itertools
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings, filterwarnings
 
+import pandas as pd
+
 from ..._core import limits
-from ..._core.errors import DataError, InputError, listing, suggestion
-from .csv_blocks import Chunk, chunk_of_rows
-from .layout import Rows, find_layout, is_data, is_total
-from .matching import match_columns, name_key
-from .table_file import ReadLog, TableFile
+from ..._core.delimited import name_key
+from ..._core.errors import DataError, listing, missing_extra, suggestion
+from .layout import TextRows, find_layout, is_data, is_total
+from .matching import match_columns
+from .table_file import ReadRequest
+from .text_columns import Batch, TextColumns
 
 _SAMPLE_ROWS = 1000
 
 
-def excel_chunks(
-    path: Path, file: TableFile, wanted: Collection[str] | None, names: Any, reading: ReadLog
-) -> Iterator[Chunk]:
-    rows = _sheet_rows(path, file.sheet, wanted)
-    width = max(map(len, rows), default=0)
-    rows = [row + [""] * (width - len(row)) for row in rows]
-    layout = find_layout(rows[:_SAMPLE_ROWS], file, wanted, names, reading)
-    body = [row for row in rows[layout.first_row :] if is_data(row, layout)]
-    if body and is_total(body[-1], layout, reading):
-        body.pop()
-    yield chunk_of_rows(body, layout, match_columns(layout.names, wanted, reading))
-
-
-def _sheet_rows(path: Path, name: str | None, wanted: Collection[str] | None) -> Rows:
-    try:
+def excel_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
+    if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-    except zipfile.BadZipFile:
-        raise DataError("This workbook or archive is damaged. Save it again.") from None
-    if not any(member.filename.startswith("xl/workbook.xml") for member in members):
-        raise DataError("This is a zip archive but no .xlsx workbook. Unpack it, or export CSV.")
-    if sum(member.file_size for member in members) > limits.WORKBOOK_BYTES:
-        raise DataError(f"The workbook unpacks to over {limits.WORKBOOK_BYTES >> 30} GiB. Use CSV.")
-    try:
-        import openpyxl
-    except ImportError:
-        raise InputError(
-            "Reading Excel needs the `excel` extra. Run: pip install openpyxl"
-        ) from None
-    try:
-        with open(path, "rb") as stream, catch_warnings():
-            filterwarnings("ignore", module="openpyxl")  # about styles
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            return list(_rows(_choose_sheet(book, name, wanted)))
-    except (DataError, MemoryError):
-        raise
-    except Exception as error:  # openpyxl passes on whatever its parsers raise
-        raise DataError(f"This workbook is damaged ({error}). Save it again.") from None
+            if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
+                size = limits.WORKBOOK_BYTES >> 30
+                raise DataError(f"The workbook unpacks to over {size} GiB, the limit. Use CSV.")
+    sheet = request.file.sheet or _likeliest_sheet(path, request)
+    # A sheet may be wider below its sample, but a column with no name is never read.
+    layout = find_layout(_sheets(path, [sheet], _SAMPLE_ROWS)[sheet], request)
+    positions = match_columns(layout.names, request.wanted, request.log)
+    yield {}
+    rows = _sheets(path, [sheet], None)[sheet]
+    body = [row for row in rows[layout.first_row :] if is_data(row, layout)]
+    if body and is_total(body[-1], layout, request.log):
+        body.pop()
+    yield TextColumns(layout, positions, request.log).of_rows(body) if body else {}
 
 
-def _choose_sheet(book: Any, name: str | None, wanted: Collection[str] | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    if name is not None:
-        if name not in sheets:
-            raise DataError(f"The workbook has no sheet {name!r}. {suggestion(name, sheets)}")
-        return sheets[name]
-    tops = {title: list(itertools.islice(_rows(sheet), 100)) for title, sheet in sheets.items()}
-    keys = set(map(name_key, wanted or ()))
+def _likeliest_sheet(path: Path, request: ReadRequest) -> str:
+    keys = set(map(name_key, request.wanted or ()))
     # A sheet of notes has no row with two cells, nor one with the names that are wanted.
     scores = {
-        title: max((len(keys & set(map(name_key, row))), sum(map(bool, row)) > 1) for row in top)
-        for title, top in tops.items()
-        if any(map(any, top))
+        title: max(
+            ((len(keys & set(map(name_key, row))), min(sum(map(bool, row)), 2)) for row in top),
+            default=(0, 0),
+        )
+        for title, top in _sheets(path, None, 100).items()
     }
     best = [title for title, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1:
+    if len(best) > 1 and any(scores[best[0]]):
         raise DataError(
             f"The sheets {listing(best)} could each be the table. Choose one with "
             "TableFile(path, sheet=...) (--sheet)."
         )
-    return sheets[best[0]] if best else book.worksheets[0]
+    return best[0]
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # some writers state them wrongly
-    for values in sheet.iter_rows(values_only=True):
-        row = [_text(value) for value in values]
-        while row and not row[-1]:
-            row.pop()
-        yield row
+def _sheets(path: Path, titles: list[str] | None, rows: int | None) -> dict[str, TextRows]:
+    """The first `rows` of these sheets, or of all. As text, which is what shows the layout."""
+    try:
+        with open(path, "rb") as stream, catch_warnings():
+            filterwarnings("ignore", module="openpyxl")  # about styles
+            book = pd.ExcelFile(stream)
+            if titles and titles[0] not in book.sheet_names:
+                hint = suggestion(titles[0], book.sheet_names)
+                raise DataError(f"The workbook has no sheet {titles[0]!r}. {hint}")
+            sheets = pd.read_excel(
+                book, titles, header=None, nrows=rows, dtype=object, na_filter=False
+            )
+    except ImportError:
+        raise missing_extra("Reading a workbook", "excel", "openpyxl xlrd") from None
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # pandas passes on whatever its engines raise
+        raise DataError(
+            f"This is no .xlsx or .xls workbook, or it is damaged or has a password ({error}). "
+            "Save it again or, if it is a zip archive, unpack it."
+        ) from None
+    return {
+        title: [list(map(_text, row)) for row in sheet.to_numpy()]
+        for title, sheet in sheets.items()
+    }
 
 
 def _text(value: Any) -> str:
@@ -95,4 +89,4 @@ def _text(value: Any) -> str:
         return value.date().isoformat()
     if isinstance(value, float) and len(repr(value).partition(".")[2]) == 3:
         return f"{value}0"  # 1.234 could pass for a whole number beside text such as "1,5"
-    return "" if value is None else str(value).strip()
+    return str(value).strip()

@@ -1,23 +1,24 @@
 """What a job's `data` argument may be."""
 
 import os
+import shutil
+import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..._core.errors import DataError, QuietWarningLog
+from ..._core.files import PathLike, existing_path
 from .arrow import check_cells
 from .cells import join
-from .files import Part, file_chunks
+from .files import file_batches, file_header
 from .matching import absent_column, match_columns
-from .memory import frame_of, memory_frame
-from .table_file import ReadLog, TableFile
-
-_SLICE_CELLS = 2**22
+from .memory import frame_of, memory_frame, open_in_memory
+from .table_file import ReadLog, ReadRequest, TableFile
 
 
 def as_table_file(data: Any) -> TableFile | None:
@@ -27,82 +28,64 @@ def as_table_file(data: Any) -> TableFile | None:
     return data if isinstance(data, TableFile) else None
 
 
-def read_frame(
-    data: Any,
-    columns: Collection[str] | None = None,
-    names: Any = None,
-    reading: ReadLog | None = None,
-) -> pd.DataFrame:
-    """`data` as a DataFrame whose column names are distinct text, without copying its values.
-
-    With `columns`, the others are left out. Any that the table lacks are for the caller to report.
-    `names` is for a table that has none.
-    """
-    reading = reading or ReadLog()
-    if file := as_table_file(data):
-        pieces, cells = defaultdict(list), 0
-        for chunk in file_chunks(file, columns, names, reading, whole=True):
-            for name, values in chunk.items():
-                pieces[name].append(values)
-                cells += len(values)
-            check_cells(cells)
-        frame = frame_of({name: join(pieces.pop(name)) for name in list(pieces)})
-    else:
-        frame = memory_frame(data, columns, names, reading)
-    if frame.empty:
-        check_not_empty(columns, reading)
-    return frame
-
-
-def iter_frames(
-    data: Any,
-    columns: Collection[str] | None = None,
-    names: Any = None,
-    reading: ReadLog | None = None,
-    part: Part | None = None,
-) -> Iterator[pd.DataFrame]:
-    """The rows of a file, a folder or a table in memory, a few million cells at a time.
-
-    `part` narrows a file or a folder to one of its parts. A column's type can differ between the
-    chunks of a text file. When the table has none of the `columns`, there is one empty frame.
-    """
-    reading = reading or ReadLog()
-    file = as_table_file(data)
-    if file is None:
-        frame = read_frame(data, columns=columns, names=names, reading=reading)
-        step = max(_SLICE_CELLS // max(frame.shape[1], 1), 1024)
-        yield from (frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step))
-        return
-    is_empty = True
-    for chunk in file_chunks(file, columns, names, reading, part=part):
-        is_empty = False
-        yield frame_of(chunk)
-    if is_empty and part is None:  # other parts may have rows
-        check_not_empty(columns, reading)
-        yield pd.DataFrame()
-
-
 @dataclass(frozen=True, eq=False)
 class OpenTable:
     """A table whose header has been read, and whose rows have not."""
 
     data: Any  # to read from in place of the original, which may have been a stream
     header: list[str]
-    found: list[str]  # the wanted names that match a column
+    wanted: Collection[str]
+
+    @property
+    def found(self) -> list[str]:
+        """The wanted names that match a column."""
+        return list(match_columns(self.header, self.wanted, ReadLog()))
 
 
 def open_table(data: Any, wanted: Collection[str], names: Any = None) -> OpenTable:
     """The `wanted` names help to find the header among a file's first rows."""
-    log, file = ReadLog(QuietWarningLog()), as_table_file(data)
-    if file and not os.path.isfile(file.path) and not os.path.isdir(file.path):
-        data, file, names = read_frame(file, None, names), None, None
-    if file:
-        first = next(file_chunks(file, wanted, names, log), {})
-        return OpenTable(data, log.header, list(first))
-    if not hasattr(data, "columns") and hasattr(data, "__arrow_c_stream__"):
-        data = read_frame(data)
-    memory_frame(data, (), names, log)
-    return OpenTable(data, log.header, list(match_columns(log.header, wanted, log)))
+    if (file := as_table_file(data)) is None:
+        return OpenTable(*open_in_memory(data, names), wanted)
+    if existing_path(file.path, DataError).is_fifo():  # whose bytes come only once
+        file = replace(file, path=_PipeCopy(file.path))
+    request = ReadRequest(file, wanted, names, ReadLog(QuietWarningLog()))
+    return OpenTable(file, file_header(request), wanted)
+
+
+class _PipeCopy(os.PathLike[str]):
+    """The path of a temporary file, which lasts as long as this object does."""
+
+    def __init__(self, pipe: PathLike) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="copy-of-pipe-")
+        with open(os.path.expanduser(pipe), "rb") as source, open(self, "wb") as copy:
+            shutil.copyfileobj(source, copy)
+
+    def __fspath__(self) -> str:
+        return os.path.join(self._folder.name, "table")
+
+
+def read_frame(
+    data: Any, columns: Collection[str] | None = None, names: Any = None, log: ReadLog | None = None
+) -> pd.DataFrame:
+    """`data` as a DataFrame whose column names are distinct text, without copying its values.
+
+    With `columns`, the others are left out. Any that the table lacks are for the caller to report.
+    `names` is for a table that has none.
+    """
+    log = log or ReadLog()
+    if file := as_table_file(data):
+        pieces, cells = defaultdict(list), 0
+        for batch in file_batches(ReadRequest(file, columns, names, log, is_held_whole=True)):
+            for name, values in batch.items():
+                pieces[name].append(values)
+                cells += len(values)
+            check_cells(cells)
+        frame = frame_of({n: join(pieces.pop(n), n in log.text_columns) for n in list(pieces)})
+    else:
+        frame = memory_frame(data, columns, names, log)
+    if frame.empty:
+        check_not_empty(columns, log)
+    return frame
 
 
 def read_table(
@@ -115,17 +98,16 @@ def read_table(
         names: The names of the columns, for an array or a file without a header.
     """
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    reading = ReadLog()
-    frame = read_frame(data, columns=wanted, names=names, reading=reading)
-    for name in wanted or ():
-        if name not in frame:
-            raise absent_column(name, wanted or (), reading)
+    log = ReadLog()
+    frame = read_frame(data, wanted, names, log)
+    if absent := [name for name in wanted or () if name not in frame]:
+        raise absent_column(absent[0], wanted or (), log)
     if as_table_file(data):  # small types save the jobs time, but would overflow in users' sums
         frame = frame.astype({name: np.int64 for name in frame if frame[name].dtype == np.int8})
     return frame
 
 
-def check_not_empty(columns: Collection[str] | None, reading: ReadLog) -> None:
+def check_not_empty(columns: Collection[str] | None, log: ReadLog) -> None:
     """For a read that gave no rows: raises, unless that is for lack of any of the `columns`."""
-    if not reading.header or match_columns(reading.header, columns, ReadLog()):
+    if not log.header or match_columns(log.header, columns, ReadLog()):
         raise DataError("The table is empty. Give one with a header and at least one row.")

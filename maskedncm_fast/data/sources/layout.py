@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from ..._core.delimited import TOTAL, undefuse
+from ..._core.delimited import TOTAL, find_header, undefuse
 from ..._core.errors import DataError, listing
-from .cells import Spelling, decimal_marks, holds_words, is_missing
-from .matching import given_names, name_key
-from .table_file import ReadLog, TableFile
+from .cells import CellFormat, decimal_marks, holds_words, is_missing
+from .matching import given_names
+from .table_file import ReadLog, ReadRequest
 
-Rows = list[list[str]]
+TextRows = list[list[str]]
 
 _HEADER_WITHIN = 100  # rows from the top
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
@@ -23,14 +23,14 @@ _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 class Layout:
     names: list[str]  # one for each cell of a row; "" for row names and for empty columns
     first_row: int  # where the data starts among the rows
-    sample: Rows  # the first rows of data, each as wide as `names`
-    spelling: Spelling
+    sample: TextRows  # the first rows of data, each as wide as `names`
+    cell_format: CellFormat
 
     def column(self, position: int) -> list[str]:
         return [row[position] for row in self.sample]
 
     def is_text(self, name: str, position: int) -> bool:
-        return holds_words(set(self.column(position)) - self.spelling.na_words(name))
+        return holds_words(set(self.column(position)) - self.cell_format.na_codes(name))
 
 
 def is_filler(row: list[str]) -> bool:
@@ -51,7 +51,7 @@ def _is_header_again(row: list[str], layout: Layout) -> bool:
     return list(filter(None, row)) == named and holds_words(named)
 
 
-def is_total(row: list[str], layout: Layout, reading: ReadLog) -> bool:
+def is_total(row: list[str], layout: Layout, log: ReadLog) -> bool:
     """Whether a table's last row is a spreadsheet's row of totals, which earns a warning."""
     for position, cell in enumerate(row[: len(layout.names)]):
         if TOTAL.fullmatch(cell) and cell not in layout.column(position)[:-1]:
@@ -60,19 +60,13 @@ def is_total(row: list[str], layout: Layout, reading: ReadLog) -> bool:
             if is_ordinary or holds_words(x for _, x in others):
                 return False
             shown = listing(filter(None, row), 4)
-            reading.warnings.add(f"The last row ({shown}) was taken for a total, and skipped.")
+            log.warnings.add(f"The last row ({shown}) was taken for a total, and skipped.")
             return True
     return False
 
 
-def find_layout(
-    rows: Rows,
-    file: TableFile,
-    wanted: Collection[str] | None,
-    names: Any,
-    reading: ReadLog,
-    doubts_points: bool = False,
-) -> Layout:
+def find_layout(rows: TextRows, request: ReadRequest, points_are_ambiguous: bool = False) -> Layout:
+    file, wanted, names, log = request.file, request.wanted, request.names, request.log
     filled = [place for place, row in enumerate(rows) if not is_filler(row)]
     if not filled:
         raise DataError("The table is empty. Give one with a header and at least one row.")
@@ -81,7 +75,9 @@ def find_layout(
     used = sorted({i for row in lower for i, cell in enumerate(row[:width]) if cell})
 
     if file.header is None:
-        place = _named_row(rows, filled, wanted)
+        # Names that are numbers would be found in the data too.
+        known = [name for name in wanted or () if not decimal_marks(name)]
+        place = find_header(rows[: filled[:_HEADER_WITHIN][-1] + 1], known, min(len(known), 2))
         is_header = place is not None
         place = _first_full_row(rows, filled, width, used) if place is None else place
         is_header = is_header or (names is None and _is_numbered_as(rows[place], wanted))
@@ -101,33 +97,20 @@ def find_layout(
     width = len(header)
     following = [later for later in filled if later >= place]
     sample = [(rows[later] + [""] * width)[:width] for later in following]
-    if is_header and len(sample) > 2 and _is_units(sample[0], sample[1:]):
-        units = listing(filter(None, sample.pop(0)), 4)
-        reading.warnings.add(
-            f"The row below the header ({units}) was taken for units, and skipped."
+    if is_header and len(sample) > 2 and (meaning := _meaning_of_first_row(sample[0], sample[1:])):
+        cells = listing(filter(None, sample.pop(0)), 4)
+        log.warnings.add(
+            f"The row below the header ({cells}) was taken for {meaning}, and skipped."
         )
         place = following[0] + 1
     sample = [row for row in sample if row != header]
     decimal = file.decimal or _decimal_mark(sample)
-    spelling = Spelling(decimal, doubts_points, file.keep, reading.na_words)
-    return Layout(header, place, sample, spelling)
+    cell_format = CellFormat(decimal, points_are_ambiguous, file.keep, log.na_codes)
+    return Layout(header, place, sample, cell_format)
 
 
-def _below(rows: Rows, place: int, width: int) -> Rows:
+def _below(rows: TextRows, place: int, width: int) -> TextRows:
     return [row for row in rows[place + 1 :] if len(row) == width and any(row)]
-
-
-def _named_row(rows: Rows, filled: list[int], wanted: Collection[str] | None) -> int | None:
-    """The row that has the most of the wanted names, unless those are numbers, as data is."""
-    keys = {name_key(name) for name in wanted or () if not decimal_marks(name)}
-    if not keys:
-        return None
-    found = {
-        place: len(keys.intersection(map(name_key, set(rows[place]))))
-        for place in filled[:_HEADER_WITHIN]
-    }
-    best = max(found, key=found.__getitem__)
-    return best if found[best] >= min(len(keys), 2) else None
 
 
 def _is_numbered_as(row: list[str], wanted: Collection[str] | None) -> bool:
@@ -138,7 +121,7 @@ def _is_numbered_as(row: list[str], wanted: Collection[str] | None) -> bool:
     )
 
 
-def _first_full_row(rows: Rows, filled: list[int], width: int, used: list[int]) -> int:
+def _first_full_row(rows: TextRows, filled: list[int], width: int, used: list[int]) -> int:
     """The first row as wide as the table, or a later one if that is a caption above the names."""
 
     def over_data(place: int) -> list[str]:
@@ -168,7 +151,7 @@ def _first_full_row(rows: Rows, filled: list[int], width: int, used: list[int]) 
     return chosen
 
 
-def _stands_out(row: list[str], below: Rows, cells: list[str]) -> bool:
+def _stands_out(row: list[str], below: TextRows, cells: list[str]) -> bool:
     """Whether a row is all different words, none of which comes again in a regular column."""
     if not all(cells) or len(set(cells)) < len(cells) or len(below) < 2:
         return False
@@ -180,7 +163,7 @@ def _stands_out(row: list[str], below: Rows, cells: list[str]) -> bool:
     return any(not holds_words(column) or 2 * len(set(column)) < len(column) for column in columns)
 
 
-def _is_header(row: list[str], below: Rows, names: Any) -> bool:
+def _is_header(row: list[str], below: TextRows, names: Any) -> bool:
     cells = [cell for cell in row if cell]
     others = [other for other in below if other != row]
     columns = list(zip(*others, strict=True))[-len(row) :]
@@ -201,7 +184,7 @@ def _is_header(row: list[str], below: Rows, names: Any) -> bool:
     return is_run or (names is None and steps == {1})
 
 
-def _header(row: list[str], below: Rows, width: int, names: Any) -> list[str]:
+def _header(row: list[str], below: TextRows, width: int, names: Any) -> list[str]:
     header = [undefuse(cell.strip("\ufeff\u200b")) for cell in row]
     if header[:1] == ["#"] and len(header) == width + 1:  # as numpy.savetxt writes it
         header = header[1:]
@@ -223,7 +206,27 @@ def _header(row: list[str], below: Rows, width: int, names: Any) -> list[str]:
     return header + [""] * (width - len(header))
 
 
-def _is_units(row: list[str], below: Rows) -> bool:
+def _meaning_of_first_row(row: list[str], below: TextRows) -> str | None:
+    """None when it is data."""
+    if _is_units(row, below):
+        return "units"
+    return "the numbers of states" if _is_state_counts(row, below) else None
+
+
+def _is_state_counts(row: list[str], below: TextRows) -> bool:
+    """Benchpress writes n above a column of the codes 0 to n - 1, of which some may be unseen."""
+    if len(row) < 2 or len(below) < 20 or not all(re.fullmatch("[0-9]{1,3}", x) for x in row):
+        return False
+    unseen = []
+    for count, column in zip(row, zip(*below, strict=True), strict=True):
+        codes = set(map(str, range(int(count))))
+        if not codes.issuperset(column):
+            return False
+        unseen.append(len(codes.difference(column)))
+    return 2 * unseen.count(0) >= len(row)
+
+
+def _is_units(row: list[str], below: TextRows) -> bool:
     if all(
         not cell.strip("-:") and (not cell or cell not in own)
         for cell, *own in zip(row, *below, strict=True)
@@ -239,7 +242,7 @@ def _is_units(row: list[str], below: Rows) -> bool:
     return is_bracketed or over_numbers > 1 or (over_numbers == 1 and numeric < len(row))
 
 
-def _decimal_mark(sample: Rows) -> str | None:
+def _decimal_mark(sample: TextRows) -> str | None:
     """The mark that some number must have, provided that none must have the other."""
     cells = {cell for row in sample for cell in row if "," in cell or "." in cell}
     shown = {marks.pop() for marks in map(decimal_marks, cells) if len(marks) == 1}

@@ -1,33 +1,26 @@
 """Finds the columns that have the names wanted, and names those that have none."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..._core import limits
+from ..._core.delimited import name_key
 from ..._core.errors import DataError, listing, suggestion
 from .table_file import ReadLog
 
 _NUMBERED = re.compile(r"[XxV]?\d+")
 
 
-def name_key(name: str) -> str:
-    """What is left of a name once a spreadsheet, R or a typist has changed its case or spacing."""
-    return re.sub(
-        r"[\s_]+|\.(?=[^\W\d])", " ", unicodedata.normalize("NFC", name).casefold()
-    ).strip()
-
-
 def match_columns(
-    header: list[str], wanted: Collection[str] | None, reading: ReadLog
+    header: list[str], wanted: Collection[str] | None, log: ReadLog
 ) -> dict[str, int]:
     """The position in `header` of each wanted name that it has. By default, of all its names."""
     if len(header) > limits.COLUMNS:
         raise DataError(f"The table has {len(header):,} columns; the limit is {limits.COLUMNS:,}.")
-    reading.header = [name for name in header if name]
-    asked = set(reading.header if wanted is None else wanted)
+    log.header = [name for name in header if name]
+    asked = set(log.header if wanted is None else wanted)
     exact: dict[str, list[int]] = defaultdict(list)
     loose: dict[str, list[int]] = defaultdict(list)
     seekers = defaultdict(list)
@@ -48,7 +41,7 @@ def match_columns(
             spelled = listing(dict.fromkeys(header[position] for position in found))
             raise DataError(f"The table has two columns named {spelled}. Rename one.")
         if header[found[0]].strip() != name:
-            reading.note(f"The column {header[found[0]]!r} was taken for {name!r}.")
+            log.note(f"The column {header[found[0]]!r} was taken for {name!r}.")
         positions[name] = found[0]
     return positions
 
@@ -68,12 +61,12 @@ def given_names(names: Any, count: int, lack: str) -> list[str]:
     return listed
 
 
-def absent_column(name: str, wanted: Collection[str], reading: ReadLog) -> DataError:
-    spare = [column for column in reading.header if column not in wanted]
+def absent_column(name: str, wanted: Collection[str], log: ReadLog) -> DataError:
+    spare = [column for column in log.header if column not in wanted]
     hint = suggestion(name, spare) if spare else "Add it, or remove the node."
     if spare and all(_NUMBERED.fullmatch(other) for other in wanted):
         hint = (
-            f"The graph's nodes are only numbered, and the columns are {listing(reading.header)}. "
+            f"The graph's nodes are only numbered, and the columns are {listing(log.header)}. "
             "Give the nodes' names as `names` (--names), in the order of the columns that the "
             "graph was made from."
         )

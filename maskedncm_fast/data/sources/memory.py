@@ -8,49 +8,60 @@ import pandas as pd
 import pyarrow as pa
 
 from ..._core.errors import DataError
-from .arrow import arrow_chunk
+from .arrow import arrow_batch, arrow_values
 from .matching import given_names, match_columns
 from .table_file import ReadLog
 
 
-def memory_frame(
-    data: Any, wanted: Collection[str] | None, names: Any, reading: ReadLog
-) -> pd.DataFrame:
-    """The wanted columns, which share the memory of `data` where its library allows."""
+def open_in_memory(data: Any, names: Any) -> tuple[Any, list[str]]:
+    """`data` as a table of pandas, Arrow or polars, and its header."""
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "lazy"):
         lazy = data.lazy()
-        header = list(lazy.collect_schema() if hasattr(lazy, "collect_schema") else lazy.columns)
-        chosen = [header[place] for place in match_columns(header, wanted, reading).values()]
-        table = lazy.select(chosen).collect().to_arrow()
-        return frame_of(arrow_chunk(table, wanted, ReadLog(reading.warnings, reading.notes)))
+        return lazy, list(
+            lazy.collect_schema() if hasattr(lazy, "collect_schema") else lazy.columns
+        )
     frame = _as_pandas(data, library)
     if frame is None:
-        return frame_of(arrow_chunk(_as_arrow(data), wanted, reading))
+        table = _as_arrow(data)
+        return table, table.schema.names
     header = [str(label) for label in frame.columns]
     is_array = not isinstance(data, pd.DataFrame | Mapping) and not _is_structured(data)
-    is_numbered = header == [str(number) for number in range(len(header))]
+    is_numbered = all(name == str(number) for number, name in enumerate(header))
     if is_array or (is_numbered and names is not None and not isinstance(names, Mapping)):
         header = given_names(names, len(header), f"A {type(data).__name__} has no column names")
-    positions = match_columns(header, wanted, reading)
+    return frame, header
+
+
+def memory_frame(
+    data: Any, wanted: Collection[str] | None, names: Any, log: ReadLog
+) -> pd.DataFrame:
+    """The wanted columns, which share the memory of `data` where its library allows."""
+    table, header = open_in_memory(data, names)
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return frame_of(arrow_batch(table, wanted, log))
+    positions = match_columns(header, wanted, log)
+    if not isinstance(table, pd.DataFrame):
+        chosen = table.select([header[place] for place in positions.values()]).collect().to_arrow()
+        return frame_of(dict(zip(positions, map(arrow_values, chosen.columns), strict=True)))
     if len(positions) == len(header):  # taking a wide frame apart costs more than counting it
-        whole = pd.DataFrame(frame, copy=False).copy(deep=False)
+        whole = pd.DataFrame(table, copy=False).copy(deep=False)
         whole.columns = pd.Index(list(positions))
         return whole
     if 4 * len(positions) < len(header):
-        return frame_of({name: frame.iloc[:, position] for name, position in positions.items()})
-    columns = [column for _, column in frame.items()]  # several times cheaper for each than `iloc`
+        return frame_of({name: table.iloc[:, position] for name, position in positions.items()})
+    columns = [column for _, column in table.items()]  # several times cheaper for each than `iloc`
     return frame_of({name: columns[position] for name, position in positions.items()})
 
 
-def frame_of(chunk: dict[str, Any]) -> pd.DataFrame:
+def frame_of(batch: dict[str, Any]) -> pd.DataFrame:
     # Left alone, pandas would copy each column of objects into its own type for text.
-    index = next((v.index for v in chunk.values() if isinstance(v, pd.Series)), None)
+    index = next((v.index for v in batch.values() if isinstance(v, pd.Series)), None)
     columns = {
         name: pd.Series(values, index, object, copy=False)
         if isinstance(values, np.ndarray) and values.dtype == object
         else values
-        for name, values in chunk.items()
+        for name, values in batch.items()
     }
     return pd.DataFrame(columns, index, copy=False)
 

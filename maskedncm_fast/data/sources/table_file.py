@@ -1,12 +1,14 @@
-"""How to read a table's file, for what its content leaves in doubt."""
+"""How to read a table's file, and the record of what reading it brought to light."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from ... import _native
+from ..._core.backend import ChosenBackend
 from ..._core.errors import InputError, WarningLog, check_choice, check_whole
 from ..._core.files import PathLike, check_encoding
-from .cells import no_words
+from .cells import no_codes
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -58,8 +60,11 @@ class ReadLog:
     warnings: WarningLog = field(default_factory=WarningLog)
     notes: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # every column, read or not
-    use_kernels: bool = field(default_factory=lambda: _native.obstacle() is None)
-    na_words: Callable[[str], frozenset[str]] = no_words
+    text_columns: set[str] = field(default_factory=set)  # those whose cells were parsed from text
+    backend: ChosenBackend = field(
+        default_factory=lambda: "reference" if _native.obstacle() else "native"
+    )
+    na_codes: Callable[[str], frozenset[Any]] = no_codes
 
     def note(self, message: str) -> None:
         if message not in self.notes:
@@ -67,6 +72,19 @@ class ReadLog:
 
     def absorb(self, other: "ReadLog") -> None:
         self.header = self.header or other.header
+        self.text_columns |= other.text_columns
         self.notes += [note for note in other.notes if note not in self.notes]
         for warning in other.warnings:
             self.warnings.add(warning)
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    """What the reader of a format is asked for."""
+
+    file: TableFile
+    wanted: Collection[str] | None  # None for all the columns
+    names: Any  # for a table that has none
+    log: ReadLog
+    is_held_whole: bool = False
+    row_groups: range | None = None

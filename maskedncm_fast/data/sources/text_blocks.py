@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..._core import limits
-from ..._core.errors import DataError
-from ..._core.files import guess_encoding, open_unpacked
+from ..._core.errors import DataError, WarningLog
+from ..._core.files import detect_encoding, is_ascii_text, open_unpacked, warn_of_code_page
 
 # The first block is small, since the layout is worked out from it in Python.
 FIRST_BLOCK_BYTES = 2**18
 BLOCK_BYTES = 2**23
 
 
-def text_blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
+def text_blocks(path: Path, encoding: str | None, warnings: WarningLog) -> Iterator[bytes]:
     rest = b""
-    for piece in _utf8_pieces(path, encoding):
+    for piece in _utf8_pieces(path, encoding, warnings):
         block = rest + piece if rest else piece
         end = _last_row_end(block)
         if len(block) - end > limits.LINE_BYTES:
@@ -27,29 +27,33 @@ def text_blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
         yield _unix_lines(rest + b"\n")
 
 
-def _utf8_pieces(path: Path, given: str | None) -> Iterator[bytes]:
+def _utf8_pieces(path: Path, given: str | None, warnings: WarningLog) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(given)() if given else None
     with open_unpacked(path, DataError) as stream:
-        encoding, decoder, size = given, None, FIRST_BLOCK_BYTES
+        encoding, size = given, FIRST_BLOCK_BYTES
         while piece := stream.read(size):
-            if size == FIRST_BLOCK_BYTES and encoding is None and b"\0" in piece:
-                encoding = guess_encoding(piece, whole=False)
-            is_wide = encoding is not None and not encoding.startswith(("utf-8", "cp125", "latin"))
-            if not is_wide and not piece.endswith(b"\n"):
-                piece += stream.readline(2**16)  # so that the block seldom has to be cut
-            is_first, size = size == FIRST_BLOCK_BYTES, BLOCK_BYTES
-            if decoder is None and not is_wide and piece.isascii():
-                yield piece  # the encoding can stay open until some byte depends on it
+            piece += b"" if piece.endswith(b"\n") else stream.readline(2**16)
+            is_last, size = len(piece) < size, BLOCK_BYTES
+            # The encoding can stay open until some byte depends on it.
+            if decoder is None and is_ascii_text(piece):
+                yield piece
                 continue
-            encoding = encoding or guess_encoding(piece, whole=piece.endswith(b"\n"))
+            is_detected_here, encoding = encoding is None, encoding or detect_encoding(piece)
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
             try:
-                text = decoder.decode(piece, final=len(piece) < FIRST_BLOCK_BYTES)
+                text = decoder.decode(piece, final=is_last)
             except UnicodeError:
+                text = None
+            if text is None or "\0" in text:
                 raise DataError(
-                    f"The file is not {encoding} text throughout. Save it as UTF-8, or give "
-                    "TableFile(path, encoding=...) (--encoding)."
-                ) from None
-            yield (text.lstrip("\ufeff") if is_first else text).encode(errors="replace")
+                    f"This is not {encoding} text throughout, or not a table that we can read. "
+                    "Save it as UTF-8, or give TableFile(path, encoding=...) (--encoding). Formats "
+                    "other than CSV, Parquet, Arrow, Excel, Stata, SPSS and SAS must be loaded "
+                    "first, and passed as a DataFrame."
+                )
+            if is_detected_here:
+                warn_of_code_page(path, encoding, text, warnings.add)
+            yield text.removeprefix("\ufeff").encode(errors="replace")
 
 
 def _last_row_end(block: bytes) -> int:
