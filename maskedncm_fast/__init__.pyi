@@ -12,6 +12,7 @@ from ._core.errors import MaskedNCMWarning as MaskedNCMWarning
 from ._core.errors import QueryError as QueryError
 from .api.bound import bound as bound
 from .api.bound_many import bound_many as bound_many
+from .api.check import check as check
 from .api.discover import discover as discover
 from .api.effect import effect as effect
 from .api.learn_cpdag import learn_cpdag as learn_cpdag
@@ -24,6 +25,7 @@ from .bounds.feedforward.config import SampledDagsConfig as SampledDagsConfig
 from .bounds.intervals.resamples import Resamples as Resamples
 from .bounds.result import Bounds as Bounds
 from .bounds.screening import Screening as Screening
+from .checking.result import GraphCheck as GraphCheck
 from .data.sources.frames import read_table as read_table
 from .data.sources.table_file import TableFile as TableFile
 from .discovery.cpdag.config import CpdagConfig as CpdagConfig

@@ -76,6 +76,7 @@ MAKERS = {
         relearn=True,
     ),
     "screening": lambda: mf.screen(states(), "z -- x -- y -- z\ngrade", "y=yes"),
+    "graph_check": lambda: mf.check(states(), "z -> x -> y; grade"),
     "cpdag_config": lambda: mf.CpdagConfig(),
     "structure": lambda: mf.discover(measurements()),
     "paper_structure": lambda: mf.discover(measurements(), method="paper", config=small_vae()),

@@ -15,7 +15,7 @@ LAYERS = [
     {"api"},
     {"reports"},
     {"bounds", "effects"},
-    {"discovery", "simulation"},
+    {"checking", "discovery", "simulation"},
     {"models", "inference"},
     {"graphs", "data"},
     {"kernels"},

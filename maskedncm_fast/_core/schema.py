@@ -75,6 +75,11 @@ _STORED = [
         added="confidence",
     ),
     _stored(
+        "graph_check",
+        "checking.result.GraphCheck",
+        "tests graph rows significance backend notes warnings",
+    ),
+    _stored(
         "possible_effect",
         "bounds.result.PossibleEffect",
         "value parent_sets unsupported_mass standard_error",

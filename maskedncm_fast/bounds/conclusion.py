@@ -44,6 +44,8 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
             f"The value was too costly to compute exactly, and sampling leaves a standard error of "
             f"{error:.2g}. Raise `samples` in the config, or use fewer conditions."
         )
+    if misfit := study.misfits.get((problem.query.targets, problem.query.observed)):
+        problem.warnings.add(misfit)
     notes = _notes_on_conditions(problem) + check_bins(problem, [lowest.member, highest.member])
     effects = tuple(
         PossibleEffect(
@@ -77,7 +79,7 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         history={name: tuple(curve) for name, curve in solution.history.items()},
         notes=(*study.counts.notes, *notes),
         warnings=tuple(problem.warnings),
-        fitted=solution.fitted,
+        fitted=solution.fitted and not misfit,
         learned=study.learned,
         knowledge=study.knowledge,
     )

@@ -5,17 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .._core.backend import ChosenBackend
 from .._core.errors import QueryError, WarningLog
 from ..data.discrete.binning import Bins
-from ..data.discrete.contingency import group_rows
 from ..data.discrete.counting import TableCounter
 from ..data.discrete.counts import Counts, JointCounts, count_table, maximal_groups
-from ..data.discrete.encoding import code_type
 from ..data.discrete.grouped_counts import deal_rows
-from ..data.discrete.outcomes import in_own_units, stream_in_own_units, with_finer_bins
+from ..data.discrete.outcomes import (
+    in_own_units,
+    stream_in_own_units,
+    with_finer_bins,
+    with_vector_nodes,
+)
 from ..data.discrete.scales import OutcomeUse, is_measured
 from ..data.discrete.table import Table, load_table
 from ..data.discrete.vectors import Vectors
@@ -25,6 +26,7 @@ from ..graphs.graph import Graph
 from ..inference.continuous import outcome_uses
 from ..inference.query import Query
 from .class_choice import ChosenClass
+from .graph_fit import FitTests
 from .intervals.plan import Resampler
 from .options import BoundOptions
 from .study import Study
@@ -59,16 +61,22 @@ def open_study(
     )
     bags = [vectors.columns(bag) for bag in dag_class.bags(options.solver.leaves_the_class)]
     uses = outcome_uses(queries) if uses is None else uses
+    # A learned graph was chosen to fit these rows, and carries its doubt in its own way.
+    tests = FitTests(dag_class, () if chosen.is_learned else queries, run)
     counter = TableCounter(data, *wanted, bags, run.backend, reading)
     if table is None and options.resampling is None and counter.streams(options.executor):
-        counts, _ = stream_in_own_units(counter, uses, warnings, options.executor, run.progress)
-        finer = dict.fromkeys(name for name in needed if name in Bins(reading.bins))
+        counter = replace(counter, groups=[*bags, *map(vectors.columns, tests.groups)])
+        counts, whole = stream_in_own_units(counter, uses, warnings, options.executor, run.progress)
+        binned = {name for name in nodes if name in Bins(reading.bins)}
+        misfits = tests.misfits_in_counts(vectors.joined(whole), binned)
+        counts, finer = counts.within(bags), dict.fromkeys(needed & binned)
     else:
         table = table or load_table(
             data, *wanted, reading, backend=run.backend, warnings=warnings, measured=uses
         )
         table = in_own_units(table, uses)
-        counts = count_table(table, bags, run.backend)
+        table = with_vector_nodes(table, vectors)
+        counts, misfits = count_table(table, bags, run.backend), tests.misfits_in_table(table)
         finer = {
             name: vectors.joined(_finer_counts(table, name, counts, run.backend))
             for name in needed.intersection(table.continuous)
@@ -84,6 +92,7 @@ def open_study(
         learned=chosen.is_learned,
         resampler=_resampler(table, counts, needed, chosen, options) if table else None,
         finer_counts=finer,
+        misfits=misfits,
     )
     if options.experiments is None:
         return study
@@ -112,7 +121,7 @@ def _resampler(
     learner = chosen.learner if plan.relearn else None
     bags = maximal_groups([name for name in bag.names if name in needed] for bag in counts.bags)
     bags = [learner.names] if learner else bags
-    codes = {name: _codes_of(name, table, counts) for name in set().union(*bags)}
+    codes = {name: table.columns[name] for name in set().union(*bags)}
     states, learn = dict(counts.states), None
     if learner and chosen.table:
         # A continuous outcome is also counted in the bins that the graph was learned from.
@@ -130,12 +139,3 @@ def _relearn(learner: Learner, binned: Mapping[str, str], bag: JointCounts) -> G
         codes = [bag.codes[bag.names.index(binned.get(name, name))] for name in learner.names]
         bag = JointCounts.tally(learner.names, codes, learner.sizes, bag.counts)
     return learner.relearn(bag)
-
-
-def _codes_of(node: str, table: Table, counts: Counts) -> np.ndarray:
-    if node not in counts.vectors:
-        return table.columns[node]
-    names = list(counts.vectors[node].columns)
-    codes = [table.columns[name] for name in names]
-    numbers, _ = group_rows(codes, [len(table.states[name]) for name in names], table.rows)
-    return numbers.astype(code_type(counts.sizes[node]))

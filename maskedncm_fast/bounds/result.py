@@ -59,7 +59,7 @@ class Bounds(Presentable):
     notes: tuple[str, ...]  # what the reading options did
     warnings: tuple[str, ...]
     interval: tuple[float, float] | None = None
-    fitted: bool = True  # False when a network missed the data, so that these are not bounds
+    fitted: bool = True  # False when the graph or a network misses the data: these are not bounds
     resamples: Resamples | None = None  # what `interval` rests on
     learned: bool = False  # whether `graph` came from the same rows
     knowledge: Knowledge | None = None  # `graph` holds only the members that agree with it
@@ -149,7 +149,7 @@ class Bounds(Presentable):
         if self.identified:
             lines.append("  identified: the graph alone makes every member agree")
         if not self.fitted:
-            lines.insert(1, "  not bounds: the network has not fitted the data")
+            lines.insert(1, "  not bounds: the graph or the network does not fit the data")
         if self.standard_error:
             lines.append(f"  sampled, with a standard error of {self.standard_error:.2g}")
         if self.unsupported_mass:

@@ -54,6 +54,8 @@ class Study:
     resampler: Resampler | None = None
     # For each binned column, the counts with its bins split in two. A stream has none to give.
     finer_counts: Mapping[str, Counts | None] = field(default_factory=dict)
+    # What the data say against the graph, by the targets and the observed variables of a query.
+    misfits: Mapping[tuple[tuple[str, ...], ...], str] = field(default_factory=dict)
 
     @cached_property
     def evidence(self) -> Evidence:

@@ -56,6 +56,20 @@ def add_names_option(parser: Any) -> None:
     )
 
 
+def add_vectors_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vectors",
+        action="append",
+        nargs="+",
+        metavar=("NODE", "COLUMN"),
+        help="a node and the columns that it owns; may be repeated",
+    )
+
+
+def vectors_from(options: argparse.Namespace) -> dict[str, list[str]]:
+    return {node: columns for node, *columns in options.vectors or ()}
+
+
 def add_graph_options(parser: argparse.ArgumentParser, *, repair: bool = True) -> None:
     group = parser.add_argument_group("the graph")
     group.add_argument(

@@ -37,6 +37,11 @@ class DagClass:
         return self.named(self.pdag.member_parents())
 
     @cached_property
+    def causal_rank(self) -> dict[str, int]:
+        """Each node's place in a causal order of `one_member`."""
+        return {name: place for place, name in enumerate(self.one_member)}
+
+    @cached_property
     def is_one_of_several_dags(self) -> bool:
         """Whether the graph was drawn as a DAG, though other DAGs are equivalent to it."""
         return not self.graph.undirected and any(self.pdag.equivalence_class().neighbours)

@@ -20,11 +20,12 @@ from .plots.canvas import NoMatplotlibError
 
 _ROWS_IN_REPORT, _ROWS_IN_NOTEBOOK = 500, 12
 _LINES_IN_NOTEBOOK = 20
-_TABLES = {"effects": "Possible effects", "edges": "Edges"}
+_TABLES = {"effects": "Possible effects", "edges": "Edges", "tests": "Tests"}
 _CAPTIONS = {
     "effects": "The effects",
     "dags": "The DAGs that attain the bounds",
     "graph": "The graph",
+    "p_values": "The p-values",
     "matrices": "The learned weights",
     "training": "Training",
 }
@@ -159,6 +160,8 @@ def _cell(value: Any) -> Any:
     if isinstance(value, Mapping):
         pairs = value.items()
         return "; ".join(f"{name} <- {', '.join(map(str, own)) or 'none'}" for name, own in pairs)
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value))
     return value if isinstance(value, int | float) else str(value)
 
 

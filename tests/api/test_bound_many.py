@@ -166,8 +166,9 @@ def test_dask_gives_the_local_results_though_a_worker_is_killed(folder):
 
 @pytest.mark.parametrize("missing", ["error", "drop"])
 def test_a_doubt_about_labels_reaches_just_the_queries_that_use_them(missing):
-    data = KITE.data.assign(Z=KITE.data.Z.map({0: "no", 1: "yes", 2: "Yes"}))
     graph = mf.Graph(list("WXYZ"), [("W", "Y"), ("X", "Y"), ("Y", "Z")])
+    data = pd.DataFrame(itertools.product([0, 1], [0, 1], [0, 1], ["no", "yes", "Yes"]))
+    data = data.set_axis(graph.nodes, axis=1)
     with pytest.warns(mf.MaskedNCMWarning, match="1 of 2 results"):
         found = mf.bound_many(
             data, graph, ["P(Y=1 | do(X=0))", "P(Z=no | do(X=0))"], missing=missing

@@ -62,6 +62,7 @@ def cases(count):
         count -= 1
 
 
+@pytest.mark.filterwarnings("ignore:The data contradict")  # the rows are not drawn from the graph
 def test_200_random_classes():
     identified = 0
     for result, dags, targets, values in cases(200):

@@ -68,6 +68,7 @@ def test_batches_and_saved_models_answer_them_too(frame, tmp_path):
         assert model.probability(query) == pytest.approx(in_dag(frame, model.dag, query))
 
 
+@pytest.mark.filterwarnings("ignore:The data contradict")
 def test_a_condition_can_undo_identification(frame):
     graph = "z -> m; y -> m; x -- y; x -> m"
     assert mf.bound(frame, graph, "P(z=1 | do(x=1))").identified

@@ -5,7 +5,15 @@ from typing import Any
 
 from ..._core.errors import InputError
 from ..executors import add_executor_option, executor_from
-from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
+from ..inputs import (
+    add_graph_options,
+    add_table_options,
+    add_vectors_option,
+    data_from,
+    graph_from,
+    table_options,
+    vectors_from,
+)
 from ..learning_options import add_learning_options, learning_options, show_learned_graph
 from ..options import add_config_option, add_job_options, config_from, job_options
 from ..outputs import add_output_options, deliver, prepare_outputs
@@ -41,13 +49,7 @@ def add_bound_options(parser: argparse.ArgumentParser, method: str = "auto") -> 
         "--method", default=method, help="auto, exact, attention, feedforward or sampled_dags"
     )
     parser.add_argument("--search", default="auto", help="auto, enumerate or policy")
-    parser.add_argument(
-        "--vectors",
-        action="append",
-        nargs="+",
-        metavar=("NODE", "COLUMN"),
-        help="a node and the columns that it owns; may be repeated",
-    )
+    add_vectors_option(parser)
     parser.add_argument(
         "--experiments",
         action="append",
@@ -93,7 +95,7 @@ def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
         "method": options.method,
         "search": options.search,
         "config": config_from(options, lambda: _config_class(options.method)),
-        "vectors": {node: columns for node, *columns in options.vectors or ()},
+        "vectors": vectors_from(options),
         "experiments": options.experiments and [_experiment(*e) for e in options.experiments],
         **learning_options(options),
         **table_options(options),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -83,6 +83,11 @@ class Counts:
         self.require(names)
         wanted = set(names)
         return next(bag for bag in self._bags_holding[names[-1]] if wanted.issubset(bag.names))
+
+    def within(self, groups: Iterable[Sequence[str]]) -> Counts:
+        """The counts of these groups alone, less any columns that the table lacks."""
+        wanted = maximal_groups([name for name in own if name in self.states] for own in groups)
+        return replace(self, bags=tuple(map(self.sparse, wanted)))
 
     def dense(self, names: Sequence[str], backend: ChosenBackend) -> np.ndarray:
         """The flat contingency table of `names`, the last varying fastest."""

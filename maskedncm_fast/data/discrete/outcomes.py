@@ -10,11 +10,13 @@ import pandas as pd
 from ..._core.errors import QuietWarningLog, WarningLog
 from ..rows.selection import RowFilter
 from .binning import Bins
+from .contingency import group_rows
 from .counting import TableCounter
 from .counts import Counts, JointCounts
-from .encoding import ContinuousError, code_type, sort_states
+from .encoding import ContinuousError, code_type, refuse_too_many, sort_states
 from .scales import OutcomeUse, codes_for, has_knots, states_for, summary_of, upper_shares
 from .table import Table, complete_measurements, kept_measurements
+from .vectors import Vectors
 
 QUANTILE_BINS = 4
 
@@ -37,6 +39,18 @@ def cut_at_quantiles(table: Table, purpose: str) -> Table:
         columns[name] = sort_states(states, codes)
     notes = (*table.notes, *(f"{purpose}, {note}" for _, note in sorted(bins.notes.items())))
     return replace(with_columns(table, columns), notes=notes) if columns else table
+
+
+def with_vector_nodes(table: Table, vectors: Vectors) -> Table:
+    """The table with one more column for each usable vector, which numbers its joint states."""
+    columns = {}
+    for node, own in vectors.items():
+        if table.states.keys() >= set(own):
+            codes, sizes = [table.columns[n] for n in own], [len(table.states[n]) for n in own]
+            numbers, examples = group_rows(codes, sizes, table.rows)
+            refuse_too_many(node, len(examples))
+            columns[node] = pd.RangeIndex(len(examples)), numbers.astype(code_type(len(examples)))
+    return with_columns(table, columns) if columns else table
 
 
 def with_finer_bins(table: Table, name: str) -> Table:

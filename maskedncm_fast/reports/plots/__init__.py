@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.errors import InputError, check_choice
-from . import results
+from . import checks, results
 from .graphs import draw_graph
 
 __all__ = ["picture_kinds", "plot"]
@@ -22,6 +22,7 @@ _PICTURES: dict[str, dict[str, Callable[[Any], Any]]] = {
         "training": results.training_curves,
     },
     "Effect": {"effects": results.treatment_effect},
+    "GraphCheck": {"graph": checks.failed_pairs, "p_values": checks.p_values},
     "Simulation": {"graph": lambda simulation: draw_graph(simulation.truth.graph)},
     "Graph": {"graph": draw_graph},
 }
@@ -32,13 +33,13 @@ def plot(result: Any, kind: str | None = None) -> Any:
 
     Args:
         kind: For bounds, "effects" (the default), "dags" or "training". For a learned structure,
-            "graph" (the default), "matrices" or "training".
+            "graph" (the default), "matrices" or "training". For a check, "graph" or "p_values".
     """
     pictures = _pictures(result)
     if not pictures:
         raise InputError(
             f"There is no picture of this {type(result).__name__}. Give a Graph, or the result of "
-            "bound, discover, effect or simulate."
+            "bound, check, discover, effect or simulate."
         )
     kind = next(iter(pictures)) if kind is None else kind
     if kind == "training" and kind not in pictures:
