@@ -4,7 +4,9 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +20,14 @@ from ..._core.errors import DataError, listing
 from .cells import decimal_marks, holds_words
 from .layout import Layout, TextRows, find_layout, is_data, is_total
 from .matching import match_columns
-from .table_file import ReadRequest
+from .table_file import ReadLog, ReadRequest
 from .text_blocks import text_blocks
 from .text_columns import Batch, Cells, TextColumns
 
+ParsedBlock = dict[str, np.ndarray | Cells]  # for each column, its numbers or its texts
+
 _SAMPLE_CELLS = 20_000
+_MOST_BLOCKS_AT_ONCE = 4
 _FEW_NUMBERS = 64  # in the sample, up to which a column is read faster as labels
 
 
@@ -50,14 +55,16 @@ def separated_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
     yield {}
 
     parser, line = _BlockParser(columns, separator), line_ends[layout.first_row]
-    block = start.split(b"\n", line)[-1]
-    for following in itertools.chain(blocks, [None]):
-        if following is None:
-            block = _without_total(block, separator, layout, request)
-        if columns.positions and block and not block.isspace():
-            yield parser.by_pyarrow(block) or parser.row_by_row(block, line)
+    body = itertools.chain([start.split(b"\n", line)[-1]], blocks) if columns.positions else ()
+    for block, parsed in parser.parse_ahead(_without_total(body, separator, layout, log)):
+        if parsed is None:
+            yield parser.row_by_row(block, line)
+        else:
+            yield {
+                name: own if isinstance(own, np.ndarray) else columns.values(name, own)
+                for name, own in parsed.items()
+            }
         line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-        block = following or b""
 
 
 class _BlockParser:
@@ -65,7 +72,18 @@ class _BlockParser:
         self.columns, self.layout, self.separator = columns, columns.layout, separator
         self.types = {name: self._likely_type(place) for name, place in columns.positions.items()}
 
-    def by_pyarrow(self, block: bytes) -> Batch | None:
+    def parse_ahead(self, blocks: Iterable[bytes]) -> Iterator[tuple[bytes, ParsedBlock | None]]:
+        """A few blocks at once, so that pyarrow's threads never wait for the rest of the work."""
+        workers = min(pa.cpu_count(), _MOST_BLOCKS_AT_ONCE)
+        with ThreadPoolExecutor(workers) as pool:
+            pending: deque[Future] = deque()
+            for block in blocks:
+                pending.append(pool.submit(lambda own: (own, self._by_pyarrow(own)), block))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+    def _by_pyarrow(self, block: bytes) -> ParsedBlock | None:
         """None for a block with a form that pyarrow does not read."""
         has_quotes = b'"' in block
         if has_quotes and (block.count(b'"') % 2 or f'{self.separator} "'.encode() in block):
@@ -76,18 +94,14 @@ class _BlockParser:
                 table = self._read_csv(block, types, has_quotes)
             except pa.ArrowInvalid:
                 continue
-            numbers, texts = {}, {}
-            for name, column in zip(types, table.columns, strict=True):
-                if types[name] == pa.string():
-                    texts[name] = self.columns.encode(column.combine_chunks())
-                else:
-                    numbers[name] = np.asarray(column.combine_chunks())
-            if self._may_hold_filler(numbers, texts):
+            if not table.num_rows:
                 return None
-            return {
-                name: numbers[name] if name in numbers else self.columns.values(name, texts[name])
-                for name in types
+            arrays = (column.combine_chunks() for column in table.columns)
+            parsed = {
+                name: self.columns.encode(array) if kind == pa.string() else np.asarray(array)
+                for (name, kind), array in zip(types.items(), arrays, strict=True)
             }
+            return None if self._may_hold_filler(parsed) else parsed
         return None
 
     def row_by_row(self, block: bytes, lines_before: int) -> Batch:
@@ -137,17 +151,17 @@ class _BlockParser:
             ),
         )
 
-    def _may_hold_filler(self, numbers: dict[str, np.ndarray], texts: dict[str, Cells]) -> bool:
+    def _may_hold_filler(self, parsed: ParsedBlock) -> bool:
         """Whether a row is blank, or the header again, in all the columns that were read."""
 
         def is_filler(name: str) -> np.ndarray:
-            if name in numbers:
-                return np.isnan(numbers[name])
-            labels, codes = texts[name]
+            if isinstance(column := parsed[name], np.ndarray):
+                return np.isnan(column)
+            labels, codes = column
             signs = pa.array(["", self.layout.names[self.columns.positions[name]], "```"])
             return np.asarray(pc.is_in(pc.utf8_trim_whitespace(labels), signs))[codes]
 
-        so_far = itertools.accumulate(map(is_filler, [*numbers, *texts]), np.logical_and)
+        so_far = itertools.accumulate(map(is_filler, parsed), np.logical_and)
         return all(suspects.any() for suspects in so_far)
 
 
@@ -169,12 +183,18 @@ def _numbered_rows(text: str, separator: str, lines_before: int) -> Iterator[tup
         yield lines_before + done, [cell.strip() for cell in row]
 
 
-def _without_total(block: bytes, separator: str, layout: Layout, request: ReadRequest) -> bytes:
-    end = max(len(block) - 4096, 0) + len(block[-4096:].rstrip(separator.encode() + b" \n"))
-    start = block.rfind(b"\n", 0, end) + 1
-    line = block[start:end].decode()
-    rows = [] if line.count('"') % 2 else [row for _, row in _numbered_rows(line, separator, 0)]
-    return block[:start] if rows and is_total(rows[0], layout, request.log) else block
+def _without_total(
+    blocks: Iterable[bytes], separator: str, layout: Layout, log: ReadLog
+) -> Iterator[bytes]:
+    for block, following in itertools.pairwise(itertools.chain(blocks, [b""])):
+        if not following:
+            end = max(len(block) - 4096, 0) + len(block[-4096:].rstrip(separator.encode() + b" \n"))
+            start = block.rfind(b"\n", 0, end) + 1
+            line = block[start:end].decode()
+            rows = [] if line.count('"') % 2 else list(_numbered_rows(line, separator, 0))
+            block = block[:start] if rows and is_total(rows[0][1], layout, log) else block
+        if block:
+            yield block
 
 
 def _warn_of_one_column(path: Path, text: str, layout: Layout, request: ReadRequest) -> None:
