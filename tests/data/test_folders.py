@@ -96,3 +96,40 @@ def test_a_fault_in_a_late_row_group_names_its_row_in_the_file(row_groups, execu
         mf.bound(*arguments, "P(y=b | do(x=1))", executor=executor)
     (error,) = mf.bound_many(*arguments, ["P(y=b | do(x=1))"], executor=executor, errors="return")
     assert "row 334" in str(error)
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    for folder in "table/day=1", "archive":
+        (tmp_path / folder).mkdir(parents=True)
+        ROWS.to_parquet(tmp_path / folder / "part.parquet")
+    (tmp_path / "table/day=2").symlink_to(tmp_path / "archive")
+    (tmp_path / "table/latest").symlink_to(tmp_path / "table/day=1")
+    (tmp_path / "link").symlink_to(tmp_path / "table")
+    for root in "table", "link":
+        assert mf.read_table(tmp_path / root)["day"].tolist() == [1] * 5 + [2] * 5
+
+
+def test_parts_need_no_suffix(tmp_path):
+    ROWS.to_parquet(tmp_path / "rows")
+    ROWS.to_csv(tmp_path / "part-00001", index=False)
+    (tmp_path / "README").write_text("x,y are measured daily")
+    assert len(mf.read_table(tmp_path)) == 10
+
+
+def test_a_table_that_is_left_out_is_named(tmp_path):
+    ROWS.to_csv(tmp_path / "may.csv", index=False)
+    ROWS.to_csv(tmp_path / "june.txt", index=False)
+    with pytest.warns(mf.MaskedNCMWarning, match=r"not 'june\.txt'"):
+        assert len(mf.read_table(tmp_path)) == 5
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+@pytest.mark.parametrize("labels", [["1.1", "1.10"], ["01", "1"], ["NA", "EU"], ["7", "a"]])
+@pytest.mark.parametrize("layout", [{"partition_cols": ["x"]}, {"row_group_size": 1}])
+def test_labels_that_look_alike_stay_apart(tmp_path, labels, layout, executor, monkeypatch):
+    monkeypatch.setattr(folders, "_PART_BYTES", 1)
+    pd.DataFrame({"x": labels, "y": [0, 1]}).to_parquet(tmp_path / "t", **layout)
+    file = mf.TableFile(tmp_path / "t", keep=["NA"])
+    assert sorted(mf.read_table(file)["x"]) == sorted(labels)
+    query = mf.Query({"y": 1}, do={"x": labels[1]})
+    assert mf.bound(file, "x -> y", query, method="exact", executor=executor).lower == 1

@@ -1,13 +1,16 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
 from maskedncm_fast import _native
-from maskedncm_fast._core.errors import DataError, WarningLog
+from maskedncm_fast._core.errors import DataError, QuietWarningLog, WarningLog
 from maskedncm_fast.data.discrete import counting
 from maskedncm_fast.data.discrete.counts import count_table
 from maskedncm_fast.data.discrete.table import load_table
+from maskedncm_fast.data.numeric.table import read_numeric
 from maskedncm_fast.data.options import TableOptions
 from maskedncm_fast.data.sources import text_blocks
 
@@ -164,3 +167,30 @@ def test_a_word_for_missing_leaves_the_files_decimal_mark_in_force(tmp_path):
 def test_a_table_with_none_of_the_optional_columns_says_so():
     with pytest.raises(DataError, match="no column 'x'"):
         load(GAPS, [], ["x", "y"])
+
+
+@pytest.mark.parametrize("twin", ["1", "1.0", "True", "1*"])
+def test_text_beside_numbers_is_named(twin):
+    with pytest.warns(mf.MaskedNCMWarning, match=re.escape(repr(twin))):
+        load(pd.DataFrame({"a": pd.Series([0, 1, twin], dtype=object)}))
+
+
+def test_both_encoders_get_the_same_rows_weights_and_clusters():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.integers(0, 3, 60), "b": rng.integers(-1, 4, 60)})
+    frame = frame.assign(
+        n=rng.integers(0, 3, 60), w=rng.integers(0, 5, 60), site=np.arange(60) // 7
+    )
+    design = {"weights": "n", "sampling_weights": "w", "cluster": "site"}
+    options = TableOptions(missing="drop", na_values={"b": -1}, **design)
+    kept = frame.query("b >= 0 and n > 0 and w > 0")
+    repeated = kept.loc[kept.index.repeat(kept.n)]
+
+    discrete = load_table(frame, options=options, backend=BACKEND, warnings=QuietWarningLog())
+    assert column(discrete, "b") == kept.b.tolist() and discrete.names == ("a", "b")
+    np.testing.assert_allclose(discrete.weights, kept.n * kept.w / repeated.w.mean())
+    numeric = read_numeric(frame, QuietWarningLog(), options)
+    np.testing.assert_array_equal(numeric.values(), repeated[["a", "b"]])
+    np.testing.assert_allclose(numeric.sampling_weights, repeated.w / repeated.w.mean())
+    np.testing.assert_array_equal(numeric.clusters, pd.factorize(repeated.site)[0])
+    assert numeric.notes == discrete.notes

@@ -1,3 +1,5 @@
+import decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -147,3 +149,16 @@ def test_naming_a_frames_columns_neither_copies_nor_changes_it(columns):
     pd.testing.assert_frame_equal(table, expected)
     assert all(np.shares_memory(table[name].to_numpy(), values) for name in table)
     assert list(frame.columns) == [0, 1, 2]
+
+
+def test_decimals_become_the_nearest_floats():
+    texts = ["0.57", "1.10", "-12345.67", None]
+    column = pa.array([text and decimal.Decimal(text) for text in texts], pa.decimal128(12, 2))
+    found = mf.read_table(pa.table({"x": column}))["x"]
+    np.testing.assert_array_equal(found, [0.57, 1.1, -12345.67, np.nan])
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+def test_a_stream_of_batches_survives_the_look_at_its_header():
+    reader = pa.table(FRAME).to_reader()
+    assert mf.bound(reader, "a -> c", "P(c=True | do(a=3))", method="exact").rows == len(FRAME)

@@ -1,13 +1,20 @@
 """One table, saved in the ways that people, spreadsheets, R and Windows save it."""
 
 import bz2
+import csv
 import gzip
+import io
 import lzma
+import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import maskedncm_fast as mf
 from maskedncm_fast._core import limits
@@ -17,6 +24,7 @@ from maskedncm_fast.data.sources.frames import read_frame
 from maskedncm_fast.data.sources.table_file import ReadLog
 
 ROWS = 40
+CELLS = ["yes", "New York", "Lee, A", "a;b", "a|b", "O'Neil", 'say "no"', "two\nlines", "é"]
 CLEAN = {
     "dose": [row % 3 for row in range(ROWS)],
     "région": [("Nord Est", "None", "Süd")[row * 7 % 5 % 3] for row in range(ROWS)],
@@ -234,3 +242,73 @@ def test_the_public_tables(public_data):
     pd.testing.assert_frame_equal(mf.read_table(path, names=names), pd.read_csv(path, names=names))
     with pytest.raises(DataError, match="--names"):
         mf.read_table(path)
+
+
+def test_compression_is_told_by_content(tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(text().encode())
+    assert mf.read_table(tmp_path / "t.csv.gz").to_dict("list") == CLEAN
+
+
+def test_a_code_page_that_is_guessed_is_named_with_a_word(tmp_path):
+    content = "miasto,n\nŁódź,1\n".encode("cp1250")
+    with pytest.warns(mf.MaskedNCMWarning, match=r"table\.csv.*cp1252.*'£ódŸ'.*`encoding`"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, encoding="cp1250")["miasto"] == ["Łódź"]
+
+
+def test_a_very_long_cell_is_a_cell(tmp_path):
+    for note in "z" * 300_000, '"' + "z, " * 100_000 + 'z"':
+        table = read(tmp_path, f"a,note\n1,{note}\n" + "2,short\n" * 25)
+        assert table["note"][0] == note.strip('"') and table["a"] == [1] + [2] * 25
+
+
+def test_words_split_at_single_spaces_are_named(tmp_path):
+    content = "place name\n" + "Las Vegas\nSan Diego\n" * 3
+    with pytest.warns(mf.MaskedNCMWarning, match="--separator"):
+        read(tmp_path, content)
+    assert list(read(tmp_path, content, separator=",")) == ["place name"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sign_for_missing_among_labels_is_named(tmp_path):
+    content = "work,stars\nfarm,*\n?,**\nshop,*\n"
+    with pytest.warns(mf.MaskedNCMWarning, match=r"'\?'.*'work'.*`na_values`"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, keep=["?"])["work"] == ["farm", "?", "shop"]
+
+
+def test_a_row_of_state_counts_is_skipped_aloud(tmp_path):
+    rows = "".join(f"{row % 2},{row % 3}\n" for row in range(30))
+    with pytest.warns(mf.MaskedNCMWarning, match="numbers of states"):
+        assert len(read(tmp_path, "a,b\n2,3\n" + rows)["a"]) == 30
+    assert len(read(tmp_path, "a,b\n2,2\n" + rows)["a"]) == 31
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=3, max_size=3), min_size=4, max_size=12),
+    st.sampled_from(",;\t|"),
+)
+@settings(deadline=None, derandomize=True, max_examples=60)
+def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator):
+    content = io.StringIO()
+    csv.writer(content, delimiter=separator).writerows([["one", "two", "three"], *rows])
+    table = read(tmp_path_factory.mktemp("csv"), content.getvalue())
+    assert list(map(list, zip(*table.values(), strict=True))) == rows
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names a pipe by /dev/fd")
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+def test_a_pipe_gives_its_header_and_then_its_rows():
+    reading, writing = os.pipe()
+    os.write(writing, gzip.compress(b"x[0],x[1],y\n0,1,1\n0,1,0\n1,1,0\n"))
+    os.close(writing)
+    found = mf.bound(f"/dev/fd/{reading}", "x -> y", 'P(y=1 | do(x="0,1"))', method="exact")
+    os.close(reading)
+    assert found.lower == 0.5
+
+
+def test_plain_files_import_no_detector(tmp_path):
+    path = saved(tmp_path, "a;b\n1,5;New York\n2,5;Rome\n")
+    script = f"import maskedncm_fast as mf, sys; mf.read_table({str(path)!r}); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"chardet", "clevercsv", "torch"}.intersection(modules)

@@ -48,7 +48,7 @@ def file_batches(request: ReadRequest, only: Part | None = None) -> Iterator[Bat
     """Batches with rows, all with the same columns."""
     root, wanted, log = existing_path(request.file.path, DataError), request.wanted, request.log
     first: tuple[Path, list[str]] | None = None
-    strangers = []
+    strangers, log.origin = [], f"{root}: "
     for part in [only] if only else table_parts(request.file, log.warnings):
         path = root / part.name
         partition = {n: own for n, own in part.partition.items() if wanted is None or n in wanted}

@@ -110,4 +110,6 @@ def read_table(
 def check_not_empty(columns: Collection[str] | None, log: ReadLog) -> None:
     """For a read that gave no rows: raises, unless that is for lack of any of the `columns`."""
     if not log.header or match_columns(log.header, columns, ReadLog()):
-        raise DataError("The table is empty. Give one with a header and at least one row.")
+        raise DataError(
+            f"{log.origin}The table is empty. Give one with a header and at least one row."
+        )

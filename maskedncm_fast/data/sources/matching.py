@@ -70,4 +70,4 @@ def absent_column(name: str, wanted: Collection[str], log: ReadLog) -> DataError
             "Give the nodes' names as `names` (--names), in the order of the columns that the "
             "graph was made from."
         )
-    return DataError(f"The table has no column {name!r}. {hint}")
+    return DataError(f"{log.origin}The table has no column {name!r}. {hint}")

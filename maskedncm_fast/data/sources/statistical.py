@@ -1,17 +1,17 @@
 """Stata, SPSS and SAS files with their value labels, through pyreadstat."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..._core.errors import DataError, missing_extra
+from ..._core.errors import DataError, listing, missing_extra
 from ..._core.files import warn_of_code_page
 from .cells import label_text, labelled_column
 from .matching import match_columns
-from .table_file import ReadRequest
+from .table_file import ReadLog, ReadRequest
 from .text_columns import Batch
 
 _OLD_STATA_CODE_PAGE = "cp1252"  # before Stata 14, a file does not say which it has
@@ -51,7 +51,7 @@ def statistical_batches(kind: str, path: Path, request: ReadRequest) -> Iterator
         return
     frame, labels = read(usecols=list(stored.values()))
     batch = {
-        name: _labelled(frame[key], labels.get(key, {}), request.log.na_codes(name))
+        name: _labelled(name, frame[key], labels.get(key, {}), request.log)
         for name, key in stored.items()
     }
     with open(path, "rb") as file:
@@ -67,18 +67,30 @@ def _is_stata_14_or_later(start: bytes) -> bool:
     return start.startswith(b"<stata_dta>") and b"<release>117" not in start
 
 
-def _labelled(column: pd.Series, labels: Mapping[Any, str], na_codes: Collection[Any]) -> Any:
-    """Each code as its label. A code that has none, or is in `na_values`, stays as it is."""
-    codes, values = pd.factorize(column, sort=True)
+def _labelled(name: str, column: pd.Series, labels: Mapping[Any, str], log: ReadLog) -> Any:
+    """Each code as its label. `na_values` may name either, so those codes keep the named form."""
+    codes, found = pd.factorize(column, sort=True)
+    values, na_codes = found.tolist(), log.na_codes(name)
     is_text = any(isinstance(value, str) for value in values[:1])
-    labels = {code: text for code, text in labels.items() if text and code not in na_codes}
-    if not is_text and not values.isin(list(labels)).any():
+    labels = {
+        v: labels[v].strip() for v in values if labels.get(v, "").strip() and v not in na_codes
+    }
+    is_scale = not is_text and any(v not in labels and v not in na_codes for v in values)
+    if is_scale:  # such as an age with "refused" for 99, or a rating with labels at its ends
+        if unused := [f"{label_text(v)} = {x}" for v, x in labels.items() if x not in na_codes]:
+            log.warnings.add(
+                f"The column {name!r} has labels for only some values ({listing(unused, 4)}), so "
+                "it was read as numbers. If any of those mean missing, name them in `na_values`."
+            )
+        labels = {value: text for value, text in labels.items() if text in na_codes}
+    if not is_text and not labels:
         return column.infer_objects().to_numpy()
-    texts = [labels.get(value, label_text(value)).strip() or None for value in values.tolist()]
-    uses = Counter(texts)
-    for place, (text, value) in enumerate(zip(texts, values.tolist(), strict=True)):
-        if uses[text] > 1 and value in labels:  # two codes with one label are still two states
-            texts[place] = f"{text} ({label_text(value)})"
-    if not is_text and all(value in labels or value in na_codes for value in values):
-        return pd.Categorical.from_codes(codes, texts, ordered=True)  # in the codes' order
-    return labelled_column([*texts, None], codes)
+    uses = Counter(labels.values())
+    for value, text in labels.items():
+        if uses[text] > 1 and text not in na_codes:  # two codes with one label are still two states
+            labels[value] = f"{text} ({label_text(value)})"
+    texts = [labels.get(value, label_text(value)).strip() or None for value in values]
+    if is_text or is_scale:
+        return labelled_column([*texts, None], codes)
+    in_order = pd.Categorical(texts, list(dict.fromkeys(texts)), ordered=True)
+    return in_order.take(codes, allow_fill=True)

@@ -59,6 +59,7 @@ class ReadLog:
 
     warnings: WarningLog = field(default_factory=WarningLog)
     notes: list[str] = field(default_factory=list)
+    origin: str = ""  # the start of an error, which names the file if there is one
     header: list[str] = field(default_factory=list)  # every column, read or not
     text_columns: set[str] = field(default_factory=set)  # those whose cells were parsed from text
     backend: ChosenBackend = field(
@@ -71,6 +72,7 @@ class ReadLog:
             self.notes.append(message)
 
     def absorb(self, other: "ReadLog") -> None:
+        self.origin = self.origin or other.origin
         self.header = self.header or other.header
         self.text_columns |= other.text_columns
         self.notes += [note for note in other.notes if note not in self.notes]

@@ -11,6 +11,11 @@ from ..._core.files import detect_encoding, is_ascii_text, open_unpacked, warn_o
 # The first block is small, since the layout is worked out from it in Python.
 FIRST_BLOCK_BYTES = 2**18
 BLOCK_BYTES = 2**23
+_REMEDY = (
+    "or not a table that we can read. Save it as UTF-8, or give TableFile(path, encoding=...) "
+    "(--encoding). A format other than text, Parquet, Arrow, Excel, Stata, SPSS and SAS must be "
+    "loaded first, and passed as a DataFrame."
+)
 
 
 def text_blocks(path: Path, encoding: str | None, warnings: WarningLog) -> Iterator[bytes]:
@@ -43,14 +48,9 @@ def _utf8_pieces(path: Path, given: str | None, warnings: WarningLog) -> Iterato
             try:
                 text = decoder.decode(piece, final=is_last)
             except UnicodeError:
-                text = None
-            if text is None or "\0" in text:
-                raise DataError(
-                    f"This is not {encoding} text throughout, or not a table that we can read. "
-                    "Save it as UTF-8, or give TableFile(path, encoding=...) (--encoding). Formats "
-                    "other than CSV, Parquet, Arrow, Excel, Stata, SPSS and SAS must be loaded "
-                    "first, and passed as a DataFrame."
-                )
+                raise DataError(f"This is not {encoding} text throughout, {_REMEDY}") from None
+            if "\0" in text:
+                raise DataError(f"This holds a NUL byte, so it is damaged text, {_REMEDY}")
             if is_detected_here:
                 warn_of_code_page(path, encoding, text, warnings.add)
             yield text.removeprefix("\ufeff").encode(errors="replace")
