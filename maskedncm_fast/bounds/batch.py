@@ -33,13 +33,14 @@ def each_bound(
     first: int = 0,
 ) -> Iterator[Outcome]:
     """The outcomes from query `first` on. They are the same wherever a run starts."""
-    parsed = []
-    for query in queries:
-        with suppress(InputError):  # which is blamed on its query below
-            parsed.append(as_query(query))
-    chosen = choose_class(data, graph, options, outcome_uses(parsed))
-    asked: list[Query | InputError] = []
+    parsed = list(queries)
     for number, query in enumerate(queries):
+        with suppress(InputError):  # which is blamed on its query below
+            parsed[number] = as_query(query)
+    outcomes_asked = outcome_uses(query for query in parsed if isinstance(query, Query))
+    chosen = choose_class(data, graph, options, outcomes_asked)
+    asked: list[Query | InputError] = []
+    for number, query in enumerate(parsed):
         try:
             asked.append(chosen.checked(query))
         except InputError as error:

@@ -136,7 +136,10 @@ def _eliminated_masses(
     events += [(name, mask, False) for name, mask in term.also.items()]
     # Queries that differ only in the first outcome's states share their elimination.
     described = tuple((name, mask.tobytes(), is_given) for name, mask, is_given in events)
-    key = (_compact(families), tuple(term.do.items()), term.outcome, described)
+    # So do those that differ only in a target which causes none of their variables.
+    causes = {parent for _, parents in families for parent in parents}
+    settings = tuple(setting for setting in term.do.items() if setting[0] in causes)
+    key = (_compact(families), settings, term.outcome, described)
     if (masses := mechanisms.cache.get(key)) is not None:
         return masses
     if max(map(mechanisms.cells, families), default=0) > most_cells:

@@ -30,6 +30,7 @@ class DagClass:
         self.graph = graph
         self.pdag = graph._as_class()
         self._members: dict[tuple[tuple[str, ...], ...], list[Member]] = {}
+        self._ancestors: dict[tuple[tuple[str, ...], ...], tuple[str, ...]] = {}
         self._verdicts: dict[tuple[tuple[str, ...], int], bool] = {}
 
     @cached_property
@@ -83,11 +84,16 @@ class DagClass:
 
     def needed_variables(self, query: Query) -> set[str]:
         """The targets, and every variable that the value may rest on."""
-        needed = set(self.numbers(query.targets))
+        needed = set(query.targets)
         for term in query.terms:
-            targets = self.numbers([name for name, _ in term.do])
-            needed |= self.pdag.possible_ancestors(self.numbers(term.observed_names), targets)
-        return set(self.pdag.names_of(needed))
+            key = tuple(term.observed_names), tuple(name for name, _ in term.do)
+            if key not in self._ancestors:
+                if len(self._ancestors) * len(self.pdag.names) > _MOST_REMEMBERED_NODES:
+                    self._ancestors = {}
+                found = self.pdag.possible_ancestors(*map(self.numbers, key))
+                self._ancestors[key] = self.pdag.names_of(found)
+            needed.update(self._ancestors[key])
+        return needed
 
     def scope(self, query: Query) -> set[int]:
         return self.pdag.possible_ancestors(self.numbers(query.observed + query.targets))

@@ -6,8 +6,10 @@
 // counts      The tables, end to end.
 // Work split  Threads take tiles of rows, which stay in cache for every table.
 // Method      A small unweighted table is counted 64 rows at a time, by intersecting bit sets.
-//             Any other is a histogram. Intersecting one tile's sets hides the wait for the next
-//             tile's codes.
+//             Tables that share columns share those intersections. Any other table is a histogram.
+//             Intersecting one tile's sets hides the wait for the next tile's codes.
+#include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -30,24 +32,86 @@ struct Group {
   bool by_bits;
 };
 
-// Counts whole tiles by bit sets. In its tables state 0 stands for "any state" until finish().
+// The distinct intersections that the small tables need, each after the one that it narrows.
+// State 0 has no set: in a table it stands for "any state" until the end.
+struct Intersections {
+  // The rows in which this column has this state.
+  struct Set {
+    int64_t column, state;
+  };
+  struct Step {
+    int32_t set, depth;
+    bool is_narrowed;  // by the next step
+  };
+  struct Cell {
+    std::array<int32_t, kMostDepth> sets;  // rising, and then -1
+    int64_t place;                         // among all the tables
+    int32_t depth, step;
+  };
+
+  std::vector<Set> sets;
+  std::vector<Step> steps;
+  std::vector<Cell> cells;
+
+  Intersections(In<int64_t> sizes, const std::vector<Group>& groups) {
+    std::vector<int64_t> first_set(sizes.size, -1);
+    for (const Group& group : groups) {
+      if (!group.by_bits) continue;
+      std::vector<std::array<int64_t, 3>> axes;  // first set, size and stride
+      for (std::size_t axis = 0; axis < group.columns.size(); ++axis) {
+        const int64_t column = group.columns[axis];
+        if (first_set[column] < 0) {
+          first_set[column] = int64_t(sets.size());
+          for (int64_t state = 1; state < sizes[column]; ++state) sets.push_back({column, state});
+        }
+        axes.push_back({first_set[column], sizes[column], group.strides[axis]});
+      }
+      std::sort(axes.begin(), axes.end());
+      Cell any{{}, group.offset, -1, 0};
+      any.sets.fill(-1);
+      add_cells(axes, 0, any);
+    }
+    std::sort(cells.begin(), cells.end(), [](auto& a, auto& b) { return a.sets < b.sets; });
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      Cell& cell = cells[i];
+      if (!i || cell.sets != cells[i - 1].sets) {
+        if (i) steps.back().is_narrowed = cell.depth > steps.back().depth;
+        steps.push_back({cell.sets[cell.depth], cell.depth, false});
+      }
+      cell.step = int32_t(steps.size()) - 1;
+    }
+  }
+
+ private:
+  // Each way to narrow `cell` by states of the axes from `from` on.
+  void add_cells(const std::vector<std::array<int64_t, 3>>& axes, std::size_t from, Cell cell) {
+    const int64_t place = cell.place;
+    ++cell.depth;
+    for (std::size_t axis = from; axis < axes.size(); ++axis) {
+      const auto [first_set, size, stride] = axes[axis];
+      for (int64_t state = 1; state < size; ++state) {
+        cell.sets[cell.depth] = int32_t(first_set + state - 1);
+        cell.place = place + state * stride;
+        cells.push_back(cell);
+        add_cells(axes, axis + 1, cell);
+      }
+    }
+  }
+};
+
+// Counts whole tiles by bit sets.
 template <class Code>
 class BitCounter {
  public:
-  BitCounter(Lines<Code> codes, In<int64_t> sizes, const std::vector<Group>& groups)
-      : sizes_(sizes), first_set_(sizes.size, -1), scratch_(kMostDepth * kWords) {
-    for (const Group& group : groups) {
-      for (int64_t column : group.columns) {
-        if (!group.by_bits || first_set_[column] >= 0) continue;
-        first_set_[column] = int64_t(sources_.size());
-        for (int64_t state = 1; state < sizes[column]; ++state) {
-          sources_.push_back({codes[column], Code(state)});
-        }
-        if (int64_t(early_columns_.size()) < kEarlyColumns) early_columns_.push_back(codes[column]);
+  BitCounter(Lines<Code> codes, const Intersections& plan)
+      : plan_(plan), counts_(plan.steps.size()), scratch_(kMostDepth * kWords) {
+    for (const auto [column, state] : plan.sets) {
+      sources_.push_back({codes[column], Code(state)});
+      if (state == 1 && int64_t(early_columns_.size()) < kEarlyColumns) {
+        early_columns_.push_back(codes[column]);
       }
     }
     sets_ = Aligned<Word>(int64_t(sources_.size()) * kWords, false);
-    set_sizes_.resize(sources_.size());
   }
 
   // `next_tile` is the whole tile that will be read after this one, or kNoTile.
@@ -58,29 +122,28 @@ class BitCounter {
     for (; set < sets; ++set) read_sets<1>(set, tile * kTile);
     next_row_ = next_tile * kTile;
     fetched_rows_ = next_tile == kNoTile ? early_columns_.size() * kTile : 0;
-    for (set = 0; set < sets; ++set) {
-      const Word* words = &sets_[set * kWords];
-      set_sizes_[set] = intersect<false>(words, words, nullptr);
-      fetch_early();
-    }
+    rows_ += kTile;
+    intersect_sets();
   }
 
-  void count(const Group& group, double* table) {
-    table[0] += kTile;
-    descend(group, 0, nullptr, table);
-  }
-
-  void finish(const Group& group, double* table) const {
-    for (std::size_t axis = 0; axis < group.columns.size(); ++axis) {
-      const int64_t stride = group.strides[axis], size = sizes_[group.columns[axis]];
-      for (int64_t cell = 0; cell < group.cells; ++cell) {
-        if (const int64_t state = cell / stride % size) table[cell - state * stride] -= table[cell];
+  // Fills the small tables, which hold zeros.
+  void finish(const std::vector<Group>& groups, In<int64_t> sizes, double* tables) const {
+    for (const auto& cell : plan_.cells) tables[cell.place] = double(counts_[cell.step]);
+    for (const Group& group : groups) {
+      if (!group.by_bits) continue;
+      double* table = tables + group.offset;
+      table[0] = double(rows_);
+      for (std::size_t axis = 0; axis < group.columns.size(); ++axis) {
+        const int64_t stride = group.strides[axis], size = sizes[group.columns[axis]];
+        for (int64_t cell = 0; cell < group.cells; ++cell) {
+          const int64_t state = cell / stride % size;
+          if (state) table[cell - state * stride] -= table[cell];
+        }
       }
     }
   }
 
  private:
-  // A set holds the rows in which this column has this state.
   struct Source {
     const Code* column;
     Code state;
@@ -117,29 +180,27 @@ class BitCounter {
     fetched_rows_ += rows;
   }
 
-  // Counts each way to narrow `rows` (null for all) by states of the columns from `from` on.
-  void descend(const Group& group, std::size_t from, const Word* rows, double* cell) {
-    for (std::size_t axis = from; axis < group.columns.size(); ++axis) {
-      const int64_t column = group.columns[axis];
-      const bool is_last = axis + 1 == group.columns.size();
-      for (int64_t state = 1; state < sizes_[column]; ++state) {
-        const int64_t set = first_set_[column] + state - 1;
-        const Word* own = &sets_[set * kWords];
-        Word* both = &scratch_[axis * kWords];
-        const int64_t count = !rows     ? set_sizes_[set]
-                              : is_last ? intersect<false>(rows, own, both)
-                                        : intersect<true>(rows, own, both);
-        if (rows) fetch_early();
-        double* narrower = cell + state * group.strides[axis];
-        *narrower += double(count);
-        if (count && !is_last) descend(group, axis + 1, rows ? both : own, narrower);
-      }
+  void intersect_sets() {
+    const auto& steps = plan_.steps;
+    const Word* rows[kMostDepth];
+    for (std::size_t i = 0; i < steps.size();) {
+      const auto [set, depth, is_narrowed] = steps[i];
+      const Word* own = &sets_[set * kWords];
+      Word* both = &scratch_[depth * kWords];
+      const Word* wider = depth ? rows[depth - 1] : own;
+      const int64_t count = depth && is_narrowed ? intersect<true>(wider, own, both)
+                                                 : intersect<false>(wider, own, both);
+      rows[depth] = depth ? both : own;
+      fetch_early();
+      counts_[i++] += count;
+      while (!count && i < steps.size() && steps[i].depth > depth) ++i;
     }
   }
 
-  In<int64_t> sizes_;
+  const Intersections& plan_;
   std::vector<Source> sources_;
-  std::vector<int64_t> first_set_, set_sizes_;
+  std::vector<int64_t> counts_;  // by step
+  int64_t rows_ = 0;
   Aligned<Word> sets_, scratch_;
   std::vector<const Code*> early_columns_;
   int64_t next_row_ = 0;
@@ -164,7 +225,7 @@ void add_histogram(const Group& group, Lines<Code> codes, int64_t begin, int64_t
 }
 
 std::vector<Group> plan_groups(In<int64_t> sizes, In<int64_t> offsets, In<int64_t> columns,
-                               bool weighted, int64_t total_cells) {
+                               bool allows_bits, int64_t total_cells) {
   require_offsets(offsets, columns.size, "the groups' offsets are invalid");
   require_indices(columns, sizes.size, "a group names no column");
   std::vector<Group> groups(offsets.size - 1);
@@ -180,7 +241,7 @@ std::vector<Group> plan_groups(In<int64_t> sizes, In<int64_t> offsets, In<int64_
       group.strides.push_back(group.cells);
       group.cells *= size;
     }
-    group.by_bits = !weighted && group.cells <= kMostBitSetCells;
+    group.by_bits = allows_bits && group.cells <= kMostBitSetCells;
     group.offset = offset;
     offset += group.cells;
   }
@@ -194,8 +255,9 @@ void count_cells(Lines<Code> codes, In<int64_t> sizes, In<int64_t> group_offsets
   const int64_t rows = codes.length;
   require(codes.count == sizes.size && (weights.empty() || weights.size == rows),
           "the shapes disagree");
-  const auto groups =
-      plan_groups(sizes, group_offsets, group_columns, !weights.empty(), counts.size);
+  const auto groups = plan_groups(sizes, group_offsets, group_columns,
+                                  weights.empty() && rows >= kTile, counts.size);
+  const Intersections intersections(sizes, groups);
   const int64_t tiles = (rows + kTile - 1) / kTile;
   // A thread's own tables must cost less to clear and add up than its rows do to count.
   const int64_t grain = 2 + counts.size / (kTile * std::max<int64_t>(groups.size(), 1));
@@ -211,7 +273,7 @@ void count_cells(Lines<Code> codes, In<int64_t> sizes, In<int64_t> group_offsets
       add_histogram(group, codes, first, std::min(rows, first + kTile), weights,
                     tables + group.offset);
     };
-    BitCounter<Code> bits(codes, sizes, groups);
+    BitCounter<Code> bits(codes, intersections);
     bool has_last_rows = false;
     int64_t held = kNoTile;
     // A tile is held until the one after it is known.
@@ -220,8 +282,7 @@ void count_cells(Lines<Code> codes, In<int64_t> sizes, In<int64_t> group_offsets
       if (tile == kNoTile) return;
       bits.read_tile(tile, next);
       for (const Group& group : groups) {
-        group.by_bits ? bits.count(group, tables + group.offset)
-                      : by_histogram(group, tile * kTile);
+        if (!group.by_bits) by_histogram(group, tile * kTile);
       }
     };
     const auto take = [&](int64_t tile) {
@@ -236,8 +297,8 @@ void count_cells(Lines<Code> codes, In<int64_t> sizes, In<int64_t> group_offsets
       for (int64_t tile = worker; tile < tiles; tile += workers) take(tile);
     }
     count_held(kNoTile);
+    bits.finish(groups, sizes, tables);
     for (const Group& group : groups) {
-      if (group.by_bits) bits.finish(group, tables + group.offset);
       if (has_last_rows) by_histogram(group, rows / kTile * kTile);
     }
   });
