@@ -1,17 +1,13 @@
 """Draws rows from a DAG and its mechanisms."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from .. import _native
-from .._core.backend import ChosenBackend
-from .._core.ragged import ragged
 from ..data.discrete.contingency import group_rows
 from ..data.discrete.counts import strides_of
-from ..reference.draw_states import draw_states
+from ..kernels.draw_states import Draw, draw_states, empty_codes
 from .mechanisms import Dag, Mechanisms
 
 # Bounds a native call's memory and the wait for Ctrl-C. Sixteen comparisons count as one cell.
@@ -51,21 +47,19 @@ def sample_codes(
     sizes = mechanisms.sizes
     line = {name: position for position, name in enumerate(order)}
     is_wide = any(sizes[name] > 256 for name in order)
-    codes = np.empty((len(order), rows), np.uint16 if is_wide else np.uint8)
-    if mechanisms.backend == "native":
-        _native.call("claim_pages", codes.view(np.uint8))
+    codes = empty_codes(len(order), rows, np.uint16 if is_wide else np.uint8, mechanisms.backend)
     families = [(name, dag[name]) for name in order if name not in do]
     most_cells = min(mechanisms.most_cells, max(4096, 4 * rows))
     mechanisms.prepare(f for f in families if mechanisms.cells(f) <= most_cells)
     for name in do.keys() & line.keys():
         codes[line[name]] = do[name]
-    waiting: list[_Draw] = []
+    waiting: list[Draw] = []
     waiting_cells = 0
 
     def draw_waiting(chosen: np.ndarray | None = None) -> None:
         nonlocal waiting_cells
         if waiting:
-            _draw(codes, waiting, chosen, seed, mechanisms.backend)
+            draw_states(codes, waiting, chosen, seed, mechanisms.backend)
         waiting.clear()
         waiting_cells = 0
 
@@ -75,7 +69,7 @@ def sample_codes(
         chosen, strides = None, strides_of(parent_sizes)
         if mechanisms.cells(family) <= most_cells:
             table, unseen = mechanisms.table(family), mechanisms.unseen(family)
-            if mechanisms.backend == "reference" or (guessed is not None and unseen is not None):
+            if guessed is not None and unseen is not None:
                 draw_waiting()
                 chosen = np.array(strides, np.int64) @ codes[parent_lines]
         else:
@@ -85,22 +79,12 @@ def sample_codes(
         if guessed is not None and unseen is not None:
             guessed |= unseen[chosen]
         where = (parent_lines, strides) if chosen is None else ([], [])
-        waiting.append(_Draw(line[child], _stream(child), *where, _cumulative(table)))
+        waiting.append(Draw(line[child], _stream(child), *where, _cumulative(table)))
         waiting_cells += table.size + rows * table.shape[1] // 16
         if chosen is not None or waiting_cells > _MOST_WAITING_CELLS:
             draw_waiting(chosen)
     draw_waiting()
     return dict(zip(order, codes, strict=True))
-
-
-class _Draw(NamedTuple):
-    """One variable to draw. It and its parents are lines of the codes."""
-
-    child: int
-    stream: int
-    parents: list[int]
-    strides: list[int]
-    cumulative: np.ndarray
 
 
 def _stream(name: str) -> int:
@@ -112,25 +96,3 @@ def _cumulative(table: np.ndarray) -> np.ndarray:
     totals = table.cumsum(axis=1)
     # Dividing makes the last possible state end at exactly 1, so an impossible one is never drawn.
     return (totals / totals[:, -1:]).astype(np.float32)
-
-
-def _draw(
-    codes: np.ndarray,
-    draws: Sequence[_Draw],
-    chosen: np.ndarray | None,
-    seed: int,
-    backend: ChosenBackend,
-) -> None:
-    """`chosen` gives each row's row of the table, when there is only one draw."""
-    children, streams, parents, strides, tables = zip(*draws, strict=True)
-    if backend == "reference":
-        assert chosen is not None
-        codes[children[0]] = draw_states(tables[0], chosen, seed, streams[0])
-        return
-    described = np.array([children, [table.shape[1] for table in tables], streams], np.int64)
-    where = *ragged(parents), ragged(strides)[1], chosen
-    offsets = np.cumsum([0, *(table.size for table in tables)], dtype=np.int64)
-    cumulative = np.concatenate(tables, axis=None)
-    _native.call(
-        "draw_states", codes, codes.shape[1], *described, *where, offsets, cumulative, seed
-    )
