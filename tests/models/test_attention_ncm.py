@@ -3,7 +3,17 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from attention_samples import MASK, SHAPES, STATES, as_rows, flat, random_values, shaken, steps_of
+from attention_samples import (
+    MASK,
+    SHAPES,
+    STATES,
+    as_rows,
+    flat,
+    random_rows,
+    random_values,
+    shaken,
+    steps_of,
+)
 from maskedncm_fast._core.run import Run
 from maskedncm_fast.kernels.attention import attention_probabilities, attention_steps
 from maskedncm_fast.kernels.attention_inputs import Prediction
@@ -140,3 +150,20 @@ def test_samples_follow_the_likelihood():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(mf.InputError, match=message):
         call(mf.models.AttentionNCM(STATES))
+
+
+@pytest.mark.parametrize("draws", [1, 5, 50])
+def test_the_kernels_match_the_reference_with_many_states(isa, draws):
+    rows, targets, states = random_rows(seed=draws)
+    rng = np.random.default_rng(0)
+    noise = rng.random((len(states), draws, 2), np.float32)
+    batch, found = rng.permutation(len(rows.variables)), []
+    for run in (NATIVE, Run("reference")):
+        own = flat(shaken(states))
+        step = steps_of(own, (rows, targets), batch, noise[None], (0, 0.9, 1e-8, 0), np.zeros(1))
+        with two_threads():
+            (probabilities,) = attention_probabilities([Prediction(own, rows, noise)], run)
+            found.append(
+                np.concatenate([probabilities, *attention_steps([step], run), own.state[1]])
+            )
+    np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-5)

@@ -4,38 +4,30 @@
 // Matrices hold one token a row. `fixed_width` is the model's width, or 0 to read it at run time.
 #pragma once
 
-#include <cmath>
 #include <vector>
 
-#include "cpu/attention/attention_layout.h"
+#include "cpu/attention/attention_norm.h"
+#include "cpu/attention/attention_reads.h"
 #include "cpu/common/gemm.h"
 
 namespace maskedncm::MASKEDNCM_ISA {
 
-using Floats = Aligned<float>;
-constexpr int kFloats = kLanes<float>;
-
-// What a layer norm keeps for its backward pass.
-struct NormRecord {
-  Floats standardised, inverse_deviation, output;
-  NormRecord(int64_t tokens, int64_t width)
-      : standardised(tokens * width), inverse_deviation(tokens + kFloats), output(tokens * width) {}
-};
-
 struct BlockRecord {
   NormRecord attention_norm, feedforward_norm;
-  Floats qkv, weights, mixed, hidden;
+  Floats qkv, weights, inverse_totals, mixed, hidden;
   BlockRecord(const AttentionLayout& m, int64_t tokens, int64_t edges)
       : attention_norm(tokens, m.width),
         feedforward_norm(tokens, m.width),
         qkv(tokens * 3 * m.width),
         weights(edges * m.heads + kFloats),
+        inverse_totals(tokens * m.heads + kFloats),
         mixed(tokens * m.width),
         hidden(tokens * m.hidden) {}
 };
 
 struct TokenTile {
   int64_t count = 0;
+  bool holds_values = false;       // which read only themselves, and so need no queries
   std::vector<In<int64_t>> reads;  // the value tokens that each token reads beside itself
   Floats stream;                   // the residual stream
   std::vector<BlockRecord> blocks;
@@ -48,13 +40,12 @@ struct TokenTile {
 
 // A worker's room for the gradients of a tile's activations.
 struct TileGradients {
-  Floats stream, qkv, narrow, hidden, scores, transposes;
-  TileGradients(const AttentionLayout& m, int64_t tokens, int64_t most_reads)
+  Floats stream, qkv, narrow, hidden, transposes;
+  TileGradients(const AttentionLayout& m, int64_t tokens)
       : stream(tokens * m.width),
         qkv(tokens * 3 * m.width),
         narrow(tokens * m.width),
         hidden(tokens * m.hidden),
-        scores(most_reads + 1),
         transposes(tokens ? m.down_bias - m.qkv_weight : 0) {}
 };
 
@@ -64,38 +55,17 @@ inline void fetch(const float* data, int64_t count) {
     static_cast<void>(*static_cast<const volatile float*>(data + i));
 }
 
-inline void exp_in_place(float* x, int64_t count) {
-  for (int64_t i = 0; i < count; i += kFloats) store(x + i, vector_exp(load(x + i)));
+// `count` is a whole number of vectors.
+MASKEDNCM_INLINE void copy_floats(float* to, const float* from, int64_t count) {
+  _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i += kFloats)
+      store(to + i, load(from + i));
 }
 
-// Vector arithmetic on `length` floats, a multiple of `step`.
-template <int step>
-struct Line {
-  using Pack = typename VectorOf<float, 4 * step>::unaligned;
-
-  static MASKEDNCM_INLINE float dot(const float* a, const float* b, int64_t length) {
-    typename VectorOf<float, 4 * step>::type sum{};
-    _Pragma("GCC unroll 4") for (int64_t i = 0; i < length; i += step) {
-      sum += *reinterpret_cast<const Pack*>(a + i) * *reinterpret_cast<const Pack*>(b + i);
-    }
-    if constexpr (step == 1) {
-      return sum[0];
-    } else {
-      return lane_sum(sum);
-    }
+MASKEDNCM_INLINE void add_floats(float* to, const float* from, int64_t count, float factor = 1) {
+  _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i += kFloats) {
+    store(to + i, load(to + i) + factor * load(from + i));
   }
-
-  // to = factor * from, or to += factor * from.
-  template <bool accumulate = true>
-  static MASKEDNCM_INLINE void add(float* to, float factor, const float* from, int64_t length) {
-    _Pragma("GCC unroll 4") for (int64_t i = 0; i < length; i += step) {
-      Pack& target = *reinterpret_cast<Pack*>(to + i);
-      const auto term = factor * *reinterpret_cast<const Pack*>(from + i);
-      target = accumulate ? target + term : term;
-    }
-  }
-};
-using WideLine = Line<kFloats>;
+}
 
 template <int fixed_width>
 class AttentionBlocks {
@@ -125,84 +95,30 @@ class AttentionBlocks {
     }
   }
 
-  void normalise(int64_t at, const float* x, int64_t count, NormRecord& record) const {
-    const int64_t d = width();
-    float* inverse = record.inverse_deviation.data();
-    for (int64_t t = 0; t < count; ++t) {
-      Vec<float> sum{}, squares{};
-      _Pragma("GCC unroll 4") for (int64_t i = 0; i < d; i += kFloats) sum += load(x + t * d + i);
-      const float mean = lane_sum(sum) * (1.0f / float(d));
-      _Pragma("GCC unroll 4") for (int64_t i = 0; i < d; i += kFloats) {
-        const Vec<float> centred = load(x + t * d + i) - mean;
-        store(&record.standardised[t * d + i], centred);
-        squares += centred * centred;
-      }
-      inverse[t] = lane_sum(squares);
-    }
-    for (int64_t t = 0; t < count; t += kFloats) {
-      store(inverse + t, 1.0f / vector_sqrt(load(inverse + t) * (1.0f / float(d)) + 1e-5f));
-    }
-    float *standardised = record.standardised.data(), *output = record.output.data();
-    for (int64_t i = 0; i < d; i += kFloats) {
-      const Vec<float> gain = load(p_ + at + i), bias = load(p_ + at + d + i);
-      for (int64_t t = 0; t < count; ++t) {
-        const Vec<float> value = load(standardised + t * d + i) * inverse[t];
-        store(standardised + t * d + i, value);
-        store(output + t * d + i, value * gain + bias);
-      }
-    }
-  }
-
-  // Adds to dx the gradient through a layer norm whose output has the gradient dy.
-  void normalise_backward(int64_t at, const NormRecord& record, const float* dy, int64_t count,
-                          float* dx, float* gradient) const {
-    const int64_t d = width();
-    const float *standardised = record.standardised.data(), *gain = p_ + at;
-    const float* inverse = record.inverse_deviation.data();
-    for (int64_t i = 0; i < d; i += kFloats) {
-      Vec<float> by_gain = load(gradient + at + i), by_bias = load(gradient + at + d + i);
-      for (int64_t t = 0; t < count; ++t) {
-        by_gain += load(dy + t * d + i) * load(standardised + t * d + i);
-        by_bias += load(dy + t * d + i);
-      }
-      store(gradient + at + i, by_gain);
-      store(gradient + at + d + i, by_bias);
-    }
-    for (int64_t t = 0; t < count; ++t, dy += d, dx += d, standardised += d) {
-      Vec<float> sum{}, along{};
-      _Pragma("GCC unroll 4") for (int64_t i = 0; i < d; i += kFloats) {
-        const Vec<float> scaled = load(dy + i) * load(gain + i);
-        sum += scaled;
-        along += scaled * load(standardised + i);
-      }
-      const float mean = lane_sum(sum) * (1.0f / float(d));
-      const float slope = lane_sum(along) * (1.0f / float(d)), scale = inverse[t];
-      _Pragma("GCC unroll 4") for (int64_t i = 0; i < d; i += kFloats) {
-        const Vec<float> rest =
-            load(dy + i) * load(gain + i) - mean - slope * load(standardised + i);
-        store(dx + i, load(dx + i) + rest * scale);
-      }
-    }
-  }
-
   // A block's first half: queries, keys and values.
   void project(int64_t block, TokenTile& tile) const {
-    const int64_t d = width();
+    const int64_t d = width(), skipped = tile.holds_values ? d : 0;
     BlockRecord& record = tile.blocks[block];
-    normalise(m_.attention_norm + block * 2 * d, tile.stream.data(), tile.count,
-              record.attention_norm);
-    gemm(tile.count, 3 * d, d, row_major<float>(record.attention_norm.output.data(), d),
-         p_ + m_.qkv_weight + block * 3 * d * d, 3 * d, record.qkv.data(), 3 * d);
+    normalise<fixed_width>(p_ + m_.attention_norm + block * 2 * d, tile.stream.data(), tile.count,
+                           d, record.attention_norm);
+    gemm(tile.count, 3 * d - skipped, d, row_major<float>(record.attention_norm.output.data(), d),
+         p_ + m_.qkv_weight + block * 3 * d * d + skipped, 3 * d, &record.qkv[skipped], 3 * d);
   }
 
   // Its second half: attention, then the feed-forward layer.
   void update(int64_t block, TokenTile& tile) const {
     const int64_t d = width(), f = m_.hidden, n = tile.count;
     BlockRecord& record = tile.blocks[block];
-    by_head_size([&](auto line, int64_t size) { attend<decltype(line)>(block, tile, size); });
+    if (tile.holds_values) {
+      for (int64_t t = 0; t < n; ++t)
+        copy_floats(&record.mixed[t * d], &record.qkv[(3 * t + 2) * d], d);
+    } else {
+      by_heads([&](const auto& attending) { attending.forward(reads_of(block, tile)); });
+    }
     add_linear(record.mixed.data(), n, d, p_ + m_.out_weight + block * d * d,
                p_ + m_.out_bias + block * d, tile.stream.data());
-    normalise(m_.feedforward_norm + block * 2 * d, tile.stream.data(), n, record.feedforward_norm);
+    normalise<fixed_width>(p_ + m_.feedforward_norm + block * 2 * d, tile.stream.data(), n, d,
+                           record.feedforward_norm);
     const float* bias = p_ + m_.up_bias + block * f;
     float* hidden = record.hidden.data();
     product(n, f, d, row_major<float>(record.feedforward_norm.output.data(), d),
@@ -230,25 +146,41 @@ class AttentionBlocks {
     add_column_sums(d_hidden, n, f, gradient + m_.up_bias + block * f);
     linear_backward(m_.up_weight + block * d * f, record.feedforward_norm.output.data(), d_hidden,
                     n, f, g, gradient);
-    normalise_backward(m_.feedforward_norm + block * 2 * d, record.feedforward_norm,
-                       g.narrow.data(), n, g.stream.data(), gradient);
+    norm_backward(m_.feedforward_norm + block * 2 * d, record.feedforward_norm, n, g, gradient);
     add_column_sums(g.stream.data(), n, d, gradient + m_.out_bias + block * d);
     linear_backward(m_.out_weight + block * d * d, record.mixed.data(), g.stream.data(), n, d, g,
                     gradient);
-    by_head_size([&](auto line, int64_t size) {
-      attend_backward<decltype(line)>(block, tile, size, g, d_keys_values);
-    });
+    if (tile.holds_values) {
+      for (int64_t t = 0; t < n; ++t) {
+        std::fill_n(&g.qkv[(3 * t + 1) * d], d, 0.0f);
+        copy_floats(&g.qkv[(3 * t + 2) * d], &g.narrow[t * d], d);
+      }
+    } else {
+      by_heads([&](const auto& attending) {
+        attending.backward(reads_of(block, tile), g.narrow.data(), g.qkv.data(), d_keys_values);
+      });
+    }
   }
 
   // From g.qkv, adds to g.stream.
   void project_backward(int64_t block, const TokenTile& tile, TileGradients& g,
                         float* gradient) const {
-    const int64_t d = width();
+    const int64_t d = width(), n = tile.count, at = m_.qkv_weight + block * 3 * d * d;
+    const int64_t skipped = tile.holds_values ? d : 0, outputs = 3 * d - skipped;
     const NormRecord& norm = tile.blocks[block].attention_norm;
-    linear_backward(m_.qkv_weight + block * 3 * d * d, norm.output.data(), g.qkv.data(), tile.count,
-                    3 * d, g, gradient);
-    normalise_backward(m_.attention_norm + block * 2 * d, norm, g.narrow.data(), tile.count,
-                       g.stream.data(), gradient);
+    const float* dy = &g.qkv[skipped];
+    gemm(d, outputs, n, transposed<float>(norm.output.data(), d), dy, 3 * d,
+         gradient + at + skipped, 3 * d, true);
+    gemm(n, d, outputs, row_major(dy, 3 * d), transposed_at(at, g) + skipped * d, d,
+         g.narrow.data(), d);
+    norm_backward(m_.attention_norm + block * 2 * d, norm, n, g, gradient);
+  }
+
+  // From g.narrow, adds to g.stream.
+  void norm_backward(int64_t at, const NormRecord& record, int64_t count, TileGradients& g,
+                     float* gradient) const {
+    normalise_backward<fixed_width>(p_ + at, record, g.narrow.data(), count, width(),
+                                    g.stream.data(), gradient + at);
   }
 
  private:
@@ -256,13 +188,20 @@ class AttentionBlocks {
     return &g.transposes[at - m_.qkv_weight];
   }
 
-  template <class Work>
-  MASKEDNCM_INLINE void by_head_size(const Work& work) const {
-    const int64_t size = width() / m_.heads;
-    if (fixed_width && m_.heads == 1) return work(WideLine{}, fixed_width);
-    if (fixed_width && m_.heads == 4) return work(Line<std::min(kFloats, 8)>{}, fixed_width / 4);
-    if (size % 4 == 0) return work(Line<4>{}, size);
-    work(Line<1>{}, size);
+  Reads reads_of(int64_t block, const TokenTile& tile) const {
+    const BlockRecord& record = tile.blocks[block];
+    return {tile.count,         tile.reads.data(),     record.qkv.data(),
+            keys_values(block), record.weights.data(), record.inverse_totals.data(),
+            record.mixed.data()};
+  }
+
+  template <int heads = 1, class Work>
+  void by_heads(const Work& work) const {
+    if constexpr (heads > std::min(kFloats, 8)) {
+      work(Attending<fixed_width, 0>(m_));
+    } else {
+      m_.heads == heads ? work(Attending<fixed_width, heads>(m_)) : by_heads<2 * heads>(work);
+    }
   }
 
   // stream += x * weight + bias
@@ -293,77 +232,6 @@ class AttentionBlocks {
       MASKEDNCM_UNROLL
       for (int j = 0; j < 16 / kFloats; ++j) {
         store(sums + i + j * kFloats, load(sums + i + j * kFloats) + sum[j]);
-      }
-    }
-  }
-
-  // The weights lie in the order token, head, then itself and each token that it reads.
-  template <class L>
-  MASKEDNCM_INLINE void attend(int64_t block, TokenTile& tile, int64_t size) const {
-    const int64_t d = width();
-    const float scale = 1.0f / std::sqrt(float(size));
-    const BlockRecord& record = tile.blocks[block];
-    const float *others = keys_values(block), *qkv = record.qkv.data();
-    float* weights = record.weights.data();
-    for (int64_t t = 0; t < tile.count; ++t) {
-      const In<int64_t> reads = tile.reads[t];
-      for (int64_t head = 0; head < d; head += size, weights += reads.size + 1) {
-        const float* query = qkv + t * 3 * d + head;
-        float largest = weights[0] = L::dot(query, query + d, size);
-        for (int64_t e = 0; e < reads.size; ++e) {
-          weights[e + 1] = L::dot(query, others + reads[e] * 2 * d + head, size);
-          largest = max(largest, weights[e + 1]);
-        }
-        for (int64_t e = 0; e <= reads.size; ++e) weights[e] = (weights[e] - largest) * scale;
-      }
-    }
-    exp_in_place(record.weights.data(), weights - record.weights.data());
-    weights = record.weights.data();
-    for (int64_t t = 0; t < tile.count; ++t) {
-      const In<int64_t> reads = tile.reads[t];
-      for (int64_t head = 0; head < d; head += size, weights += reads.size + 1) {
-        float total = 0;
-        for (int64_t e = 0; e <= reads.size; ++e) total += weights[e];
-        const float inverse = 1.0f / total;
-        float* mixed = &record.mixed[t * d + head];
-        L::template add<false>(mixed, weights[0] *= inverse, qkv + (3 * t + 2) * d + head, size);
-        for (int64_t e = 0; e < reads.size; ++e) {
-          L::add(mixed, weights[e + 1] *= inverse, others + (2 * reads[e] + 1) * d + head, size);
-        }
-      }
-    }
-  }
-
-  template <class L>
-  MASKEDNCM_INLINE void attend_backward(int64_t block, const TokenTile& tile, int64_t size,
-                                        TileGradients& g, float* d_others) const {
-    const int64_t d = width();
-    const float scale = 1.0f / std::sqrt(float(size));
-    const BlockRecord& record = tile.blocks[block];
-    const float *others = keys_values(block), *weights = record.weights.data();
-    float* scores = g.scores.data();
-    for (int64_t t = 0; t < tile.count; ++t) {
-      const In<int64_t> reads = tile.reads[t];
-      for (int64_t head = 0; head < d; head += size, weights += reads.size + 1) {
-        const float *query = &record.qkv[t * 3 * d + head], *d_mixed = &g.narrow[t * d + head];
-        float* d_query = &g.qkv[t * 3 * d + head];
-        scores[0] = L::dot(d_mixed, query + 2 * d, size);
-        float mean = weights[0] * scores[0];
-        for (int64_t e = 0; e < reads.size; ++e) {
-          scores[e + 1] = L::dot(d_mixed, others + (2 * reads[e] + 1) * d + head, size);
-          mean += weights[e + 1] * scores[e + 1];
-        }
-        const float own = weights[0] * (scores[0] - mean) * scale;
-        L::template add<false>(d_query, own, query + d, size);
-        L::template add<false>(d_query + d, own, query, size);
-        L::template add<false>(d_query + 2 * d, weights[0], d_mixed, size);
-        for (int64_t e = 0; e < reads.size; ++e) {
-          const int64_t key = reads[e] * 2 * d + head;
-          const float score = weights[e + 1] * (scores[e + 1] - mean) * scale;
-          L::add(d_query, score, others + key, size);
-          L::add(d_others + key, score, query, size);
-          L::add(d_others + key + d, weights[e + 1], d_mixed, size);
-        }
       }
     }
   }

@@ -8,6 +8,9 @@
 
 namespace maskedncm::MASKEDNCM_ISA {
 
+using Floats = Aligned<float>;
+constexpr int kFloats = kLanes<float>;
+
 struct AttentionLayout {
   int64_t width, blocks, heads, hidden, noise_size, noise_width, draws;
   int64_t variables, states, most_states = 0;
@@ -52,6 +55,21 @@ struct AttentionLayout {
 
   int64_t states_of(int64_t variable) const {
     return state_offsets[variable + 1] - state_offsets[variable];
+  }
+
+  // Copies a flat vector, and interleaves its heads as attention_reads.h needs, or undoes that.
+  void copy_interleaving(const float* from, float* to, bool undoes) const {
+    std::copy_n(from, size, to);
+    const int64_t head_size = width / heads;
+    for (int64_t usual = 0; usual < width; ++usual) {
+      const int64_t interleaved = usual % head_size * heads + usual / head_size;
+      const int64_t source = undoes ? interleaved : usual, target = undoes ? usual : interleaved;
+      for (int64_t at = qkv_weight; at < out_weight; at += width)
+        to[at + target] = from[at + source];
+      for (int64_t at = out_weight; at < out_bias; at += width * width) {
+        std::copy_n(from + at + source * width, width, to + at + target * width);
+      }
+    }
   }
 
  private:

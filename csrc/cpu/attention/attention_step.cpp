@@ -2,7 +2,8 @@
 // reference.attention_model.
 //
 // A row is a variable with its parents' states. Value tokens read only themselves, so their keys
-// and values are computed once a step, and a row's token reads only its parents'.
+// and values are computed once a step, and a row's token reads only its parents'. Its first query,
+// key and value depend only on its variable, so those too are computed once a step.
 //
 // Work split  Four phases a step, each shared by all threads: embeddings, rows (forward and
 //             backward, a tile at a time), the embeddings' backward pass, and AdamW.
@@ -17,35 +18,13 @@ namespace {
 
 constexpr int kUsualWidth = 32;  // compiled apart, with its loops unrolled
 
-// The observed distribution of each row's variable, in CSR form.
-struct Targets {
-  In<int64_t> offsets, states;
-  In<float> frequencies;
-};
-
-// Turns a tile's probabilities into the gradient of its logits, and returns its loss: the weighted
-// cross-entropy of the probabilities averaged over draws.
-double score_rows(const AttentionLayout& m, const AttentionRows& rows, const Targets& targets,
-                  In<int64_t> chosen, const float* weights, float* probabilities, float* ratios) {
-  float loss = 0;
-  for (int64_t i = 0; i < chosen.size; ++i) {
-    const int64_t row = chosen[i], states = m.states_of(rows.variables[row]);
-    std::fill_n(ratios, states, 0.0f);
-    for (int64_t at = targets.offsets[row]; at < targets.offsets[row + 1]; ++at) {
-      const int64_t state = targets.states[at];
-      float total = 0;
-      for (int64_t draw = 0; draw < m.draws; ++draw) total += probabilities[draw * states + state];
-      const float mass = weights[i] * targets.frequencies[at];
-      loss -= mass * std::log(total / float(m.draws));
-      ratios[state] += mass / total;
-    }
-    for (int64_t draw = 0; draw < m.draws; ++draw, probabilities += states) {
-      float share = 0;
-      for (int64_t s = 0; s < states; ++s) share += probabilities[s] * ratios[s];
-      for (int64_t s = 0; s < states; ++s) probabilities[s] *= share - ratios[s];
-    }
-  }
-  return loss;
+// Of some flat vectors, aligned and interleaved, with the room after them that OutputTile may read.
+Floats working_copy(const AttentionLayout& m, const float* vectors, int64_t count) {
+  const int64_t padded = round_up(m.size, 16);
+  Floats copy(count * padded + m.most_states * m.width);
+  for (int64_t at = 0; at < count * padded; at += padded)
+    m.copy_interleaving(vectors + at, &copy[at], false);
+  return copy;
 }
 
 struct Adam {
@@ -53,12 +32,13 @@ struct Adam {
   AdamSettings settings;
 
   // Updates the parameters from `begin` to `end`, which are whole vectors.
-  void update(std::vector<RowWorker>& workers, int64_t begin, int64_t end, double rate, float share,
+  template <class Workers>
+  void update(const Workers& workers, int64_t begin, int64_t end, double rate, float share,
               int64_t step) const {
     const AdamStep<float> adam(settings, rate, step);
     for (int64_t i = begin; i < end; i += kFloats) {
       Vec<float> gradient{};
-      for (const RowWorker& worker : workers) gradient += load(&worker.gradient[i]);
+      for (const auto& worker : workers) gradient += load(&worker.gradient[i]);
       adam_update(adam, gradient, parameters + i, first + i, second + i);
       store(average + i, (1 - share) * load(average + i) + share * load(parameters + i));
     }
@@ -72,22 +52,19 @@ void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& t
   AttentionNetwork<fixed_width> network(m, adam.parameters, rows, weights.size, true);
   const int team = int(network.workers.size());
   const int64_t lines = round_up(m.size, 16) / 16;
-  std::vector<Floats> ratios;
-  for (int w = 0; w < team; ++w) ratios.emplace_back(m.most_states);
 
   const auto learn_from_rows = [&](int64_t step, int w) {
     const int64_t* batch = batches.data + (batches.size == weights.size ? 0 : step * weights.size);
-    RowWorker& worker = network.workers[w];
+    auto& worker = network.workers[w];
     std::fill_n(worker.gradient.data(), m.size, 0.0f);
     std::fill_n(worker.d_keys_values.data(), m.blocks * m.states * 2 * m.width, 0.0f);
-    std::fill_n(worker.d_latents.data(), m.variables * m.draws * m.width, 0.0f);
+    std::fill_n(worker.d_latents.data(), m.variables * m.draws * 4 * m.width, 0.0f);
     if (team > 1) network.fetch_embeddings();
     double loss = 0;
     network.for_row_tiles(weights.size, w, [&](int64_t begin, int64_t end) {
       const In<int64_t> chosen{batch + begin, end - begin};
       network.forward(chosen, worker);
-      loss += score_rows(m, rows, targets, chosen, &weights[begin], worker.probabilities.data(),
-                         ratios[w].data());
+      loss += worker.output.score(targets, chosen, &weights[begin]);
       network.backward(chosen, worker);
     });
     worker.loss = loss;
@@ -97,7 +74,7 @@ void train(const AttentionLayout& m, const AttentionRows& rows, const Targets& t
                 float(shares[step]), steps_done + step + 1);
     if (w > 0) return;
     losses[step] = 0;
-    for (const RowWorker& worker : network.workers) losses[step] += worker.loss;
+    for (const auto& worker : network.workers) losses[step] += worker.loss;
   };
 
   enum Phase { kEmbed, kRows, kEmbedBackward, kUpdate, kPhases };
@@ -136,11 +113,11 @@ void attention_steps(In<int64_t> shape, In<int64_t> state_offsets, In<int64_t> r
   for (int64_t row = 0; row < row_variables.size; ++row) {
     const In<int64_t> own{target_states.data + target_offsets[row],
                           target_offsets[row + 1] - target_offsets[row]};
+    require(own.size <= m.states_of(row_variables[row]), "a row has more targets than states");
     require_indices(own, m.states_of(row_variables[row]), "a target names no state");
   }
 
-  const Floats aligned(state.size, false);
-  std::copy(state.begin(), state.end(), aligned.data());
+  const Floats aligned = working_copy(m, state.data, 4);
   const Adam adam{aligned.data(),
                   &aligned[padded],
                   &aligned[2 * padded],
@@ -149,7 +126,8 @@ void attention_steps(In<int64_t> shape, In<int64_t> state_offsets, In<int64_t> r
   (m.width == kUsualWidth ? train<kUsualWidth>
                           : train<0>)(m, rows, {target_offsets, target_states, frequencies}, adam,
                                       batches, weights, noise, rates, shares, steps_done, losses);
-  std::copy_n(aligned.data(), state.size, state.data);
+  for (int64_t at = 0; at < state.size; at += padded)
+    m.copy_interleaving(&aligned[at], &state[at], true);
 }
 
 template <int fixed_width>
@@ -164,15 +142,18 @@ void predict(const AttentionLayout& m, const AttentionRows& rows, const float* p
   for_each_worker(team, [&](int w) {
     network.for_row_tiles(count, w, [&](int64_t begin, int64_t end) {
       network.forward({&every_row[begin], end - begin}, network.workers[w]);
-      const float* drawn = network.workers[w].probabilities.data();
+      const auto& output = network.workers[w].output;
       for (int64_t row = begin; row < end; ++row) {
-        double *own = out + starts[row], *own_end = out + starts[row + 1];
-        std::fill(own, own_end, 0.0);
-        for (int64_t draw = 0; draw < m.draws; ++draw) {
-          for (double* cell = own; cell < own_end; ++cell) *cell += *drawn++;
+        double *own = out + starts[row], total = 0;
+        const int64_t states = starts[row + 1] - starts[row], token = (row - begin) * m.draws;
+        for (int64_t state = 0; state < states; ++state) {
+          double sum = 0;
+          for (int64_t draw = 0; draw < m.draws; ++draw)
+            sum += output.probability(token + draw, state);
+          total += own[state] = sum;
         }
-        const double total = std::accumulate(own, own_end, 0.0);
-        for (double* cell = own; cell < own_end; ++cell) *cell /= total;
+        const double inverse = 1 / total;
+        for (int64_t state = 0; state < states; ++state) own[state] *= inverse;
       }
     });
   });
@@ -190,7 +171,8 @@ void attention_probabilities(In<int64_t> shape, In<int64_t> state_offsets,
   require(parameters.size >= m.size && probabilities.size == starts.back() &&
               noise.size == elements({m.variables, m.draws, m.noise_size}),
           "the shapes disagree");
-  (m.width == kUsualWidth ? predict<kUsualWidth> : predict<0>)(m, rows, parameters.data, noise.data,
+  const Floats aligned = working_copy(m, parameters.data, 1);
+  (m.width == kUsualWidth ? predict<kUsualWidth> : predict<0>)(m, rows, aligned.data(), noise.data,
                                                                starts, probabilities.data);
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cpu/common/gemm.h"
+#include "cpu/common/lanes.h"
 #include "cpu/valuation/valuation_problem.h"
 
 namespace maskedncm::MASKEDNCM_ISA::valuation {
@@ -65,21 +66,6 @@ __attribute__((noinline)) void gated_product(int64_t outputs, int64_t inputs, in
                  if (gate) sum = load(gate + at) <= T(0) ? Vec<T>{} : sum;
                  store(out + at, sum);
                });
-}
-
-// Exchanges the upper half of each run of 2 * span lanes in a with the lower half in b.
-template <int span, class T, std::size_t... lane>
-MASKEDNCM_INLINE void exchange(Vec<T>& a, Vec<T>& b, std::index_sequence<lane...>) {
-  constexpr int n = kLanes<T>;
-#if defined(__clang__)
-  const Vec<T> low = __builtin_shufflevector(a, b, (lane & span ? n + lane - span : lane)...);
-  b = __builtin_shufflevector(a, b, (lane & span ? n + lane : lane + span)...);
-#else
-  using Picks = Vec<std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>>;
-  const Vec<T> low = __builtin_shuffle(a, b, Picks{(lane & span ? n + lane - span : lane)...});
-  b = __builtin_shuffle(a, b, Picks{(lane & span ? n + lane : lane + span)...});
-#endif
-  a = low;
 }
 
 template <int span, class T>
