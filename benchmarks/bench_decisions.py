@@ -1,6 +1,7 @@
-"""Learning a class against pyAgrum, and resampling against fresh calls."""
+"""Learning a class against pyAgrum, resampling against fresh calls, and screening large graphs."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import harness
@@ -54,3 +55,38 @@ def bench_resampling(benchmark, power):
         detail=f"{harness.duration(own)}; fresh calls {harness.duration(all_fresh)}, scaled from "
         "ten, without making their tables",
     )
+
+
+@pytest.mark.parametrize("shape", ["chain", "band", "random"])
+def bench_screen_on_ten_times_the_nodes(benchmark, shape):
+    (small, few), (large, many) = (screening_case(shape, nodes) for nodes in (50, 500))
+
+    def screen(frame, graph):
+        return mf.screen(frame, graph, {frame.columns[-1]: 1})
+
+    found = screen(large, many)
+    row = found.effects[found.effects.treatment.isin(list(found.bounds))].iloc[-1]
+    assert row.upper == pytest.approx(found.bounds[row.treatment].upper, abs=1e-9)
+    own, others = harness.interleave(
+        benchmark, lambda: screen(large, many), {"small": lambda: screen(small, few)}, rounds=3
+    )
+    harness.report(
+        f"`screen` on a {shape} graph of 500 nodes, over the time on 50",
+        own / others["small"],
+        at_most=15,
+        unit="x",
+        detail=f"{harness.duration(own)} and {harness.duration(others['small'])}, with "
+        f"{len(found.bounds)} possible causes of the outcome in the larger",
+    )
+
+
+def screening_case(shape, nodes, rows=5000):
+    """Each node has the one before it as a parent, two of the last four, or any two."""
+    rng, columns, arcs = np.random.default_rng(0), {}, []
+    for node in range(nodes):
+        earlier = list(columns)[{"chain": -1, "band": -4, "random": 0}[shape] :]
+        parents = rng.permutation(earlier)[:2].tolist()
+        log_odds = sum(rng.uniform(1, 2) * (2 * columns[name] - 1) for name in parents)
+        columns[f"v{node}"] = 1 * (rng.logistic(size=rows) < log_odds)
+        arcs += [(name, f"v{node}") for name in parents]
+    return pd.DataFrame(columns), mf.Graph(list(columns), arcs).cpdag()

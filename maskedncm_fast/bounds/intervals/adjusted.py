@@ -222,13 +222,14 @@ class _Models(_Strata):
         weights = self.folds.weights * self.following(earlier)
         share = weights @ treated / weights.sum()
         many = _MANY_EXPECTED / share * (self.folds.squares.sum() / self.folds.weights.sum())
-        is_impossible = chance < chance[treated].min()
-        if weights @ is_impossible < max(many, _LARGE_SHARE * weights.sum()):
-            is_impossible[:] = False
+        is_impossible = np.zeros(len(chance), bool)
         for columns in fit.groups:
             strata = self.strata([names[c] for c in columns if names[c] not in earlier])
             is_empty = np.bincount(strata, treated) == 0
             is_impossible |= (is_empty & (np.bincount(strata, weights) >= many))[strata]
+        is_beyond = (chance < chance[treated].min()) & ~is_impossible
+        if weights @ is_beyond >= max(many, _LARGE_SHARE * weights.sum()):
+            is_impossible |= is_beyond
         return np.maximum(chance, share / _MOST_WEIGHT), is_impossible, 0.0
 
     def means(

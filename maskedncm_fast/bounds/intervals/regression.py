@@ -17,8 +17,9 @@ from ...data.discrete.contingency import group_rows
 Columns = tuple[int, ...]
 
 _PRIOR_VARIANCES = np.array([0.03, 0.1, 0.3, 1, 3, 10])[:, None]
-# Shrinking a confounder's own effect away would bring its confounding back.
-_LEAST_MAIN_VARIANCE = 0.1
+# Shrinking an effect away brings its confounding back, so priors are wider than would predict best.
+_SLACK, _LEAST_MAIN_VARIANCE = 3, 0.1
+_PRICE = 0.6  # of an interaction, in log evidence for each unit of log(candidates)
 _MOST_SWEEPS, _SETTLED, _LONGEST_STEP = 40, 1e-4, 2.0
 _MOST_ROUNDS, _MOST_ADDED_IN_A_ROUND = 4, 8
 _MOST_TABLE_CELLS = 2**16
@@ -122,7 +123,7 @@ class Regression:
                     for part in (totals - expected, expected * (1 - chances))
                 )
                 # The level takes whatever the entries have in common, since it has no prior.
-                trust = 1 / (curve + 1 / priors[own])
+                trust = 1 / (curve + 1 / (_SLACK * priors[own]))
                 alone, pull = (slope + curve * table) * trust, curve * trust
                 common = alone.sum(axis=1) / np.maximum(pull.sum(axis=1), 1e-300)
                 common = np.clip(common, -_LONGEST_STEP, _LONGEST_STEP)[:, None]
@@ -172,7 +173,7 @@ class Regression:
             list(combinations(columns, k)) for k in (3, 2) if math.comb(len(columns), k) <= most
         ]
         return {
-            own: math.log(len(kind))
+            own: _PRICE * math.log(len(kind))
             for kind in kinds
             for own in kind
             if len(own) > 1 and own not in chosen and self._size(own) <= _MOST_TABLE_CELLS
