@@ -17,7 +17,7 @@ from .adjusted import Adjuster
 from .limits import Interval, TermEstimate, effective_count, interval_of
 from .plan import Resampler
 from .resamples import Basis
-from .sensitivity import sensitivity
+from .sensitivity import Sensitivities
 from .stages import effective_setting
 from .values import CountedValues
 
@@ -88,13 +88,14 @@ def _counted(
     samples = min(problem.samples, _DRAWS_PER_ROW * round(tables.counts.total))
     job = CountedValues(resampler.grouped, problem.coded, dags, samples, tables.backend)
     resampled = np.concatenate(run_resamples(job, problem, resampler, executor))
+    sensitivities = {term: Sensitivities(term, tables, resampler.squares) for term in problem.coded}
     known: dict[Hashable, TermEstimate] = {}
 
     def term_estimate(term: CodedTerm, dag: Dag, draws: np.ndarray) -> TermEstimate:
         if (key := (term, frozenset(needed_families((term,), dag)))) not in known:
             own = estimate((term,), dag, tables, problem.study.run.seed, problem.samples)
             error = float(draws[:, 0].std())
-            rise, fall, hidden = sensitivity(term, dag, tables, resampler.squares, own.value, error)
+            rise, fall, hidden = sensitivities[term].in_dag(dag, own.value, error)
             hidden += own.standard_error**2
             clusters = _clusters_behind(term, dag, resampler)
             known[key] = TermEstimate(own.worst_case, draws, rise, fall, hidden, clusters)

@@ -4,6 +4,7 @@ Resampling shows no error for an event that never occurs, or for a table row of 
 Both are allowed for through the term's derivative by each entry of a table.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from ...inference.evaluation import needed_families
 from ...inference.mechanisms import CountMechanisms, Dag, Family
 from ...inference.sampling import ancestral_order
 
-_NEGLIGIBLE = 0.1  # of a standard error
+_NEGLIGIBLE = 0.3  # of a standard error, for the most that one row could move the term
+_PLENTY = 10  # observations in every cell of a table, with which resampling shows its whole error
 _PARTS = ("parts",)  # an axis: with the outcome counted, and with the conditions alone
 
 
@@ -25,43 +27,83 @@ class Sensitivity(NamedTuple):
     hidden_variance: float
 
 
-def sensitivity(
-    term: CodedTerm,
-    dag: Dag,
-    tables: CountMechanisms,
-    squares: Counts | None,
-    value: float,
-    standard_error: float,
-) -> Sensitivity:
-    """`squares` counts squared sampling weights, where there are any."""
-    (least, most), rows = term.payoff_range, tables.counts.total + 1
-    rise, fall, hidden = (most - value) / rows, (value - least) / rows, 0.0
-    families = needed_families((term,), dag)
-    if max(map(tables.cells, families), default=0) > tables.most_cells:
+class _Family(NamedTuple):
+    """Its table under the treatment, as [values of the parents that are not set, states]."""
+
+    scope: list[str]
+    table: np.ndarray
+    sizes: np.ndarray  # how many observations of equal weight each row is worth
+    thinnest: float  # the least size of a row with a rare state, or infinity
+
+
+class Sensitivities:
+    """Of one term, in any DAG. `squares` counts squared sampling weights, where there are any."""
+
+    def __init__(self, term: CodedTerm, tables: CountMechanisms, squares: Counts | None) -> None:
+        self._term, self._tables, self._squares = term, tables, squares
+        self._families: dict[Family, _Family] = {}
+
+    def in_dag(self, dag: Dag, value: float, standard_error: float) -> Sensitivity:
+        (least, most), rows = self._term.payoff_range, self._tables.counts.total + 1
+        rise, fall, hidden = (most - value) / rows, (value - least) / rows, 0.0
+        needed = needed_families((self._term,), dag)
+        if max(map(self._tables.cells, needed), default=0) > self._tables.most_cells:
+            return Sensitivity(rise, fall, hidden)
+        for family in map(self._family, _moved_by_treatment(self._term, dag)):
+            if (most - least) / family.thinnest <= _NEGLIGIBLE * standard_error:
+                continue
+            if (slopes := self._slopes(family, map(self._family, needed), value)) is None:
+                continue
+            slopes, table, sizes = (
+                x[family.sizes > 0] for x in (slopes, family.table, family.sizes)
+            )
+            # The new row falls on each row of the table as often as the intervention leads there.
+            if not (reach := np.ptp(slopes, axis=1)).any():
+                continue
+            reach /= reach.sum()
+            moves = (slopes - (slopes * table).sum(axis=1, keepdims=True)) / (sizes[:, None] + 1)
+            rise = max(rise, float(reach @ moves.max(axis=1)))
+            fall = max(fall, -float(reach @ moves.min(axis=1)))
+            # Resamples miss all the variance of one observation, a quarter for two, and soon none.
+            pooled = reach @ table
+            variances = (slopes - (slopes @ pooled)[:, None]) ** 2 @ pooled
+            hidden += float(variances @ np.maximum(sizes, 1) ** -2.5)
         return Sensitivity(rise, fall, hidden)
-    for family in _moved_by_treatment(term, dag):
-        sizes = _row_sizes(family, term, tables, squares)
-        if not (seen := sizes > 0).any():
-            continue
-        if (most - least) / sizes[seen].min() < _NEGLIGIBLE * standard_error:
-            continue
-        if (slopes := _slopes(family, families, term, tables, value)) is None:
-            continue
-        slopes, sizes = slopes[seen], sizes[seen]
-        table = _under_treatment(tables.table(family), family, term, tables)[seen]
-        # The new row falls on each row of the table as often as the intervention leads there.
-        reach = np.ptp(slopes, axis=1)
-        if not reach.any():
-            continue
-        reach /= reach.sum()
-        moves = (slopes - (slopes * table).sum(axis=1, keepdims=True)) / (sizes[:, None] + 1)
-        rise = max(rise, float(reach @ moves.max(axis=1)))
-        fall = max(fall, -float(reach @ moves.min(axis=1)))
-        # Resamples miss all the variance of one observation, a quarter for two, and soon none.
-        pooled = reach @ table
-        variances = (slopes - (slopes @ pooled)[:, None]) ** 2 @ pooled
-        hidden += float(variances @ np.maximum(sizes, 1) ** -2.5)
-    return Sensitivity(rise, fall, hidden)
+
+    def _family(self, family: Family) -> _Family:
+        if family not in self._families:
+            names, do, tables = [*family[1], family[0]], self._term.do, self._tables
+
+            def treated(cells: np.ndarray) -> np.ndarray:
+                grid = cells.reshape([tables.sizes[name] for name in names])
+                rows = tuple(do.get(parent, slice(None)) for parent in family[1])
+                return grid[rows].reshape(-1, grid.shape[-1])
+
+            table = treated(tables.table(family))
+            sizes = treated(tables.counts.dense(names, tables.backend)).sum(axis=1)
+            if self._squares is not None:
+                squares = treated(self._squares.dense(names, tables.backend)).sum(axis=1)
+                sizes = sizes**2 / np.maximum(squares, 1e-300)
+            is_thin = (sizes > 0) & (sizes * table.min(axis=1) < _PLENTY)
+            scope, thinnest = [n for n in names if n not in do], sizes[is_thin].min(initial=np.inf)
+            self._families[family] = _Family(scope, table, sizes, float(thinnest))
+        return self._families[family]
+
+    def _slopes(
+        self, family: _Family, needed: Iterable[_Family], value: float
+    ) -> np.ndarray | None:
+        """The term's derivative by each entry of a table, or None when that costs too much."""
+        term, sizes = self._term, self._tables.sizes
+        factors: list[Factor] = [(family.scope, np.ones(family.table.shape))]
+        factors += [(own.scope, own.table) for own in needed if own is not family]
+        factors += [((name,), mask) for name, mask in term.given.items()]
+        for name, payoff in [(term.outcome, term.payoff), *term.also.items()]:
+            factors.append(((_PARTS, name), np.stack([payoff, np.ones(len(payoff))])))
+        keep = {_PARTS: 2, **{name: sizes[name] for name in family.scope}}
+        if (masses := marginal(factors, sizes, keep, self._tables.backend)) is None:
+            return None
+        paid, met = masses.reshape(2, *family.table.shape)
+        return np.asarray((paid - value * met) / (met * family.table).sum())
 
 
 def _moved_by_treatment(term: CodedTerm, dag: Dag) -> list[Family]:
@@ -71,51 +113,3 @@ def _moved_by_treatment(term: CodedTerm, dag: Dag) -> list[Family]:
         if name not in moved and not moved.isdisjoint(dag[name]):
             moved.add(name)
     return [(name, dag[name]) for name in sorted(moved.union(term.observed).difference(term.do))]
-
-
-def _under_treatment(
-    table: np.ndarray, family: Family, term: CodedTerm, tables: CountMechanisms
-) -> np.ndarray:
-    """[values of the parents that are not set, states]"""
-    child, parents = family
-    grid = table.reshape([tables.sizes[name] for name in (*parents, child)])
-    rows = tuple(term.do.get(parent, slice(None)) for parent in parents)
-    return grid[rows].reshape(-1, tables.sizes[child])
-
-
-def _row_sizes(
-    family: Family, term: CodedTerm, tables: CountMechanisms, squares: Counts | None
-) -> np.ndarray:
-    """How many observations of equal weight each row of the table is worth."""
-
-    def totals(counts: Counts) -> np.ndarray:
-        cells = counts.dense([*family[1], family[0]], tables.backend)
-        return _under_treatment(cells, family, term, tables).sum(axis=1)
-
-    sizes = totals(tables.counts)
-    return sizes if squares is None else sizes**2 / np.maximum(totals(squares), 1e-300)
-
-
-def _slopes(
-    family: Family, families: list[Family], term: CodedTerm, tables: CountMechanisms, value: float
-) -> np.ndarray | None:
-    """The term's derivative by each entry of a table, or None when that costs too much."""
-
-    def scope(own: Family) -> list[str]:
-        return [*(parent for parent in own[1] if parent not in term.do), own[0]]
-
-    table = _under_treatment(tables.table(family), family, term, tables)
-    factors: list[Factor] = [(scope(family), np.ones(table.shape))]
-    factors += [
-        (scope(own), _under_treatment(tables.table(own), own, term, tables))
-        for own in families
-        if own != family
-    ]
-    factors += [((name,), mask) for name, mask in term.given.items()]
-    for name, payoff in [(term.outcome, term.payoff), *term.also.items()]:
-        factors.append(((_PARTS, name), np.stack([payoff, np.ones(len(payoff))])))
-    keep = {_PARTS: 2, **{name: tables.sizes[name] for name in scope(family)}}
-    if (masses := marginal(factors, tables.sizes, keep, tables.backend)) is None:
-        return None
-    paid, met = masses.reshape(2, *table.shape)
-    return (paid - value * met) / (met * table).sum()
