@@ -1,0 +1,1 @@
+"""Bounds under hidden causes, and on counterfactuals, from distributions over response types."""

@@ -1,0 +1,187 @@
+"""A query's outer and inner range in one member, from the least values of sums of its networks."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.errors import QueryError
+from ...inference.coded_query import combine_ranges
+from ...inference.query import Query
+from .inner_search import InnerSearch
+from .multilinear import Lowest, Points
+from .polynomial import Polynomial
+from .relaxations import Relaxations
+
+Range = tuple[float, float]
+_NOTHING = 1e-12
+_MOST_IMPROVEMENTS = 12
+_HALVINGS = 26  # of a ratio's angle, which leave under 1e-7
+
+
+class Fraction(NamedTuple):
+    """top @ networks, over bottom @ networks if there is a `bottom`."""
+
+    top: np.ndarray
+    bottom: np.ndarray | None = None
+
+
+class Ends(NamedTuple):
+    outer: Range
+    models: Sequence[Points | None]  # found at the lower and the upper end
+
+
+class Ranges:
+    def __init__(self, relaxations: Relaxations, query: Query, payoffs: Sequence[Range]) -> None:
+        """`payoffs` holds the least and the most that each term can be."""
+        self.relaxations, self._query, self._payoffs = relaxations, query, payoffs
+        self._terms, self._polynomials = relaxations.parts.terms, relaxations.polynomials
+        self._search = InnerSearch(relaxations) if relaxations.budget.is_thorough else None
+        self._units = np.eye(len(self._polynomials))
+        self._tolerance = relaxations.budget.config.tolerance * query_scale(query, payoffs)
+        self.whole = self._as_one_fraction()
+
+    def find(self) -> tuple[Range, Range | None]:
+        """The outer range, and the inner one if models were found."""
+        if self.whole is not None:
+            outer, models = self.ends(self.whole)
+        else:
+            # Each term is bounded alone, which is valid, and seldom sharp.
+            ends = [self.ends(self._term(*term)) for term in self._terms]
+            low, high = self._combined([own.outer for own in ends]).tolist()
+            outer, models = (low, high), [points for own in ends for points in own.models]
+        if meets(*outer, self._tolerance):
+            return outer, outer
+        values = [self.values(own, self._polynomials)[0] for own in models if own is not None]
+        # Whatever the gaps hold, one model goes down to `low` and one up to `high`.
+        low = min((float(own[1]) for own in values), default=math.inf)
+        high = max((float(own[0]) for own in values), default=-math.inf)
+        if low > high:
+            return outer, None
+        return outer, (min(max(low, outer[0]), outer[1]), max(min(high, outer[1]), outer[0]))
+
+    def _known(self, number: int | None) -> float | None:
+        if number is None:
+            return 1.0
+        polynomial = self._polynomials[number]
+        return None if polynomial.free or polynomial.has_gaps else polynomial.contract([]).item(0)
+
+    def _term(self, top: int, bottom: int | None) -> Fraction:
+        if (known := self._known(bottom)) is None:
+            return Fraction(self._units[top], self._units[bottom])
+        if known < _NOTHING:
+            raise self._impossible()
+        return Fraction(self._units[top] / known)
+
+    def _impossible(self) -> QueryError:
+        return QueryError(
+            f"The conditions or the denominator of {self._query} are zero in every model. Use "
+            "states that occur together."
+        )
+
+    def _as_one_fraction(self) -> Fraction | None:
+        first, *rest = (self._term(*term) for term in self._terms)
+        if not rest:
+            return first
+        if not np.array_equal(first.bottom, rest[0].bottom):  # type: ignore[arg-type]
+            return None
+        if self._query.is_ratio:
+            return Fraction(first.top, rest[0].top)
+        return Fraction(first.top - rest[0].top, first.bottom)
+
+    def _combined(self, ranges: Sequence) -> np.ndarray:
+        pairs = zip(ranges, self._payoffs, strict=True)
+        clipped = [np.clip(own, *payoff) for own, payoff in pairs]
+        return combine_ranges(clipped, self._query.is_ratio, min(self._payoffs)[0] >= 0)
+
+    def networks(self, points: Points, polynomials: Sequence[Polynomial]) -> np.ndarray:
+        """[network, resample, (low, high)] in one model."""
+        tables = self.relaxations.exact.tables
+        return np.array([own.value_range(tables(n, points)) for n, own in enumerate(polynomials)])
+
+    def values(self, points: Points, polynomials: Sequence[Polynomial]) -> np.ndarray:
+        """The query's [resample, (low, high)] in one model."""
+        networks = self.networks(points, polynomials)
+        return self._combined(
+            [
+                networks[top] if bottom is None else combine_ranges(networks[[top, bottom]], True, False)
+                for top, bottom in self._terms
+            ]
+        )
+
+    def slopes(self, points: Points) -> np.ndarray:
+        """The query's derivative by each network, in one model."""
+        assert self.whole is not None
+        top, bottom = self.whole
+        if bottom is None:
+            return top
+        values = self.networks(points, self._polynomials)[:, 0].mean(axis=1)
+        return (top - bottom * (top @ values) / (bottom @ values)) / (bottom @ values)
+
+    def ends(self, fraction: Fraction) -> Ends:
+        (top, bottom), lowest = fraction, self.relaxations.lowest
+        if bottom is None:
+            low, high = lowest(top), lowest(-top)
+            outer, models = (low.bound, -high.bound), [low.points, high.points]
+            if not meets(*outer, self._tolerance):
+                models = [self._model(top, low, 1.0), self._model(-top, high, 1.0)]
+        else:
+            outer, models = self._fraction_ends(top, bottom)
+        least, most = self._combined(self._payoffs) if fraction is self.whole else (-np.inf, np.inf)
+        low_end, high_end = sorted(float(np.clip(end, least, most)) + 0.0 for end in outer)
+        return Ends((low_end, high_end), models)
+
+    def _model(self, coefficients: np.ndarray, outer: Lowest, scale: float) -> Points | None:
+        if self._search is None:
+            return outer.points
+        return self._search.lowest(coefficients, outer, self._tolerance * scale / 2)
+
+    def _fraction_ends(self, top: np.ndarray, bottom: np.ndarray) -> tuple[Range, list]:
+        least, most = self.relaxations.lowest(bottom), self.relaxations.lowest(-bottom)
+        if max(-least.bound, -most.bound) < _NOTHING:
+            raise self._impossible()
+        if least.bound < -1e-7 * abs(most.bound):
+            if most.bound < 0:
+                return (-math.inf, math.inf), []
+            top, bottom, most = -top, -bottom, least
+        start = self._model(-bottom, most, math.inf)
+        low, high = (self._least_ratio(own, bottom, -most.bound, start) for own in (top, -top))
+        return (low.bound, -high.bound), [low.points, high.points]
+
+    def _least_ratio(
+        self, top: np.ndarray, bottom: np.ndarray, most: float, points: Points | None
+    ) -> Lowest:
+        """A ratio is at least t where top - t * bottom is never negative. `bottom` is up to `most`."""
+        lowest, slack = self.relaxations.lowest, 1e-8 * most
+        best, ratio = None, math.inf
+        # Dinkelbach's method: each model's ratio is the next t to try.
+        for _ in range(_MOST_IMPROVEMENTS):
+            if points is None:
+                break
+            values = self.networks(points, self._polynomials)[:, 0].mean(axis=1)
+            if bottom @ values < slack or top @ values / (bottom @ values) > ratio - 1e-9:
+                break
+            best, ratio = points, float(top @ values / (bottom @ values))
+            outer = lowest(top - ratio * bottom)
+            if outer.bound >= -slack:
+                return Lowest(ratio, best)
+            points = self._model(top - ratio * bottom, outer, float(bottom @ values))
+        holds, fails = -math.pi / 2, math.atan(ratio)
+        for halving in range(_HALVINGS):
+            if halving > 4 and self.relaxations.budget.deadline.has_passed:
+                break
+            angle = (holds + fails) / 2
+            if lowest(top - math.tan(angle) * bottom).bound >= -slack:
+                holds = angle
+            else:
+                fails = angle
+        return Lowest(math.tan(holds) if holds > 1e-6 - math.pi / 2 else -math.inf, best)
+
+
+def query_scale(query: Query, payoffs: Sequence[Range]) -> float:
+    return 1.0 if query.is_ratio else max(high - low for low, high in payoffs)
+
+
+def meets(a: float, b: float, tolerance: float) -> bool:
+    return a == b or abs(a - b) <= tolerance

@@ -1,0 +1,85 @@
+"""How much confounding the data need, and how much it takes to lose an effect's sign."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..._core.errors import InputError
+from ...inference.query_text import as_query
+from ...kernels.choice import choose_run
+from ..result import Bounds
+from .assumptions import Assumptions
+from .config import ResponseTypesConfig
+from .likelihood import REJECTED_BELOW, least_p_value
+from .members import MixedClass
+from .premises import Premises
+from .question import Question
+from .result import MemberRange, ResponseTypeBounds
+
+_GREATEST_FACTOR = 1e6  # which counts as no limit
+
+
+def tipping_point(result: Bounds) -> float:
+    question = _question_behind(result)
+    null = float(question.query.is_ratio)
+
+    def loses_sign(factor: float) -> bool:
+        members = _members(question, factor)
+        return min(own.lower for own in members) <= null <= max(own.upper for own in members)
+
+    return _least_factor(loses_sign, least_fitting_factor(question), 1e-7)
+
+
+def least_fitting_factor(question: Question) -> float:
+    """The least `confounding` that fits the data nearly as well as no limit does."""
+
+    def deviance(factor: float) -> float:
+        return min(own.deviance for own in _members(question, factor))
+
+    def fits(factor: float) -> bool:
+        return least_p_value(max(deviance(factor) - unlimited, 0)) >= REJECTED_BELOW
+
+    unlimited = deviance(_GREATEST_FACTOR)
+    return _least_factor(fits, 1.0, 1e-3)
+
+
+def _members(question: Question, factor: float) -> list[MemberRange]:
+    assumptions = replace(question.assumptions, confounding=factor)
+    return replace(question, assumptions=assumptions).member_ranges(is_thorough=False)
+
+
+def _least_factor(holds: Callable[[float], bool], low: float, precision: float) -> float:
+    """By bisection, for something that stays true as the factor grows."""
+    if holds(low):
+        return low
+    if not holds(high := _GREATEST_FACTOR):
+        return math.inf
+    while high / low > 1 + precision:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def _question_behind(result: Bounds) -> Question:
+    query, mixed = as_query(result.query), MixedClass(result.graph)
+    if len(query.terms) != 2:
+        raise InputError(
+            f"A tipping point is where an effect loses its sign, and {query} has none. Ask for a "
+            "difference or a ratio of two terms."
+        )
+    run = choose_run("auto" if result.backend == "native" else "reference", "cpu", result.seed, False)
+    if isinstance(result, ResponseTypeBounds):
+        assert isinstance(result.config, ResponseTypesConfig)
+        evidence = result.counts, replace(result.assumptions, confounding=1.0), result.experiments
+        question = Question(mixed, query, *evidence, result.config, run, result.efficiency)
+    else:
+        counts = getattr(result.lower_model.mechanisms, "counts", None)
+        question = Question(mixed, query, counts, Assumptions((), 1.0), (), ResponseTypesConfig(), run)
+    premises = Premises(mixed, question.assumptions)
+    counted = [set(bag.names) for bag in question.counts.bags] if question.counts else []
+    if not all(any(own.issuperset(bag) for own in counted) for bag in premises.bags([query])):
+        raise InputError(
+            "This result did not count the treatment together with all that a hidden cause would "
+            "involve. Bound again with confounding=1, and ask that result for its tipping point."
+        )
+    return question
