@@ -23,6 +23,7 @@ from .bounds.config import ExactConfig as ExactConfig
 from .bounds.feedforward.config import FeedForwardConfig as FeedForwardConfig
 from .bounds.feedforward.config import SampledDagsConfig as SampledDagsConfig
 from .bounds.intervals.resamples import Resamples as Resamples
+from .bounds.response_types.config import ResponseTypesConfig as ResponseTypesConfig
 from .bounds.result import Bounds as Bounds
 from .bounds.screening import Screening as Screening
 from .checking.result import GraphCheck as GraphCheck

@@ -75,6 +75,15 @@ MAKERS = {
         resamples=20,
         relearn=True,
     ),
+    "response_type_bounds": lambda: mf.bound(
+        states(),
+        "z -> x -> y; z -> y; x <-> y; grade",
+        "P(y=yes | do(x=1)) - P(y=yes | do(x=0))",
+        monotone=[("x", "y")],
+        confounding=2,
+        confidence=0.8,
+        resamples=20,
+    ),
     "screening": lambda: mf.screen(states(), "z -- x -- y -- z\ngrade", "y=yes"),
     "graph_check": lambda: mf.check(states(), "z -> x -> y; grade"),
     "cpdag_config": lambda: mf.CpdagConfig(),
@@ -106,7 +115,9 @@ def observe(value):
     seen = plain(value)
     if "history" in seen:
         seen["history"] = {name: curve[-3:] for name, curve in seen["history"].items()}
-    if hasattr(value, "upper_model"):
+    if hasattr(value, "assumptions"):
+        seen["tipping point"] = round(value.tipping_point(), 3)
+    elif hasattr(value, "upper_model"):
         model = value.upper_model
         seen["probability"] = model.probability("P(y=yes, grade >= high | do(z=True))")
         seen["sampled types"] = [dtype.kind for dtype in model.sample(2).dtypes]

@@ -63,6 +63,28 @@ _STORED = [
         added="plausible",
     ),
     _stored(
+        "response_type_bounds",
+        "bounds.response_types.result.ResponseTypeBounds",
+        "query lower upper complete unsupported_mass worst_case standard_error "
+        "possible_effects lower_model upper_model graph rows method reason search config "
+        "backend device seed history notes warnings interval fitted resamples learned "
+        "knowledge plausible members tolerance assumptions counts experiments efficiency",
+    ),
+    _stored(
+        "member_range",
+        "bounds.response_types.result.MemberRange",
+        "lower upper inner parent_sets fits unsupported_mass oversized notes",
+    ),
+    _stored(
+        "district_fit", "bounds.response_types.result.DistrictFit", "variables deviance p_value"
+    ),
+    _stored("assumptions", "bounds.response_types.assumptions.Assumptions", "monotone confounding"),
+    _stored(
+        "response_types_config",
+        "bounds.response_types.config.ResponseTypesConfig",
+        "seconds most_cells most_members most_listed_types latent_states starts tolerance",
+    ),
+    _stored(
         "resamples",
         "bounds.intervals.resamples.Resamples",
         "confidence ranges clusters retrained edges signs",

@@ -1,6 +1,6 @@
 """Bound an intervention over an equivalence class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._core.backend import Backend
@@ -45,6 +45,8 @@ def bound(
     bins: Any = None,
     vectors: Mapping[str, Sequence[str]] | None = None,
     experiments: Sequence[tuple[Mapping[str, Any], Any]] | None = None,
+    monotone: Iterable[Sequence[Any]] | None = None,
+    confounding: float | None = None,
     executor: Any = None,
     backend: Backend = "auto",
     device: Any = "auto",
@@ -57,10 +59,12 @@ def bound(
         data: A table, or its path. Columns are matched to nodes by name. They are discrete, except
             for an outcome whose mean is asked for or that is compared with a number.
         graph: A `Graph`, a path, or anything else that `as_graph` takes. None learns one.
-        query: Text such as "P(y=1 | do(x=0))", or a `Query`.
+            Bidirected edges, latent nodes and nodes without a column are hidden causes.
+        query: Text such as "P(y=1 | do(x=0))" or "P(y[x=0]=0 | x=1, y=1)", or a `Query`.
         method: "exact" reads count tables, and "attention" a trained network. "auto" takes the
             counts where they support the query. "feedforward" is the paper's descent on soft
-            masks, and "sampled_dags" its baseline.
+            masks, and "sampled_dags" its baseline. "response_types" allows for hidden causes and
+            counterfactuals, and "auto" takes it where they matter.
         search: "enumerate" examines every choice of the targets' parents, and "policy" searches
             them. "auto" enumerates while that is cheap.
         config: The method's settings, or the name of a preset.
@@ -83,7 +87,11 @@ def bound(
         bins: How many bins the continuous columns get, or a number or edges for each by name.
         vectors: The columns of each node that owns several. Z[0], Z[1] and so on belong to Z
             without being named.
-        experiments: (intervention, table) pairs, for "feedforward" and "sampled_dags".
+        experiments: (intervention, table) pairs, for "response_types", "feedforward" and
+            "sampled_dags".
+        monotone: (cause, effect) pairs, where raising the cause never lowers the effect in anyone.
+            ("z", "x", "decreasing") says that it never raises it.
+        confounding: The most by which hidden causes can multiply or divide the odds of treatment.
         executor: A `concurrent.futures` executor or a Dask client, which counts a folder's files
             and runs the resamples.
         backend: "native" runs the kernels or raises, and "reference" does without them.
@@ -116,6 +124,8 @@ def bound(
         bins=bins,
         vectors=vectors,
         experiments=experiments,
+        monotone=monotone,
+        confounding=confounding,
         executor=executor,
         backend=backend,
         device=device,

@@ -1,5 +1,6 @@
 """From a study and a query to the result."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..data.discrete.table import warning_about_labels
@@ -11,11 +12,17 @@ from .study import Problem, Study
 
 
 def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> Bounds:
+    premises = study.premises
+    if premises:
+        premises.check(query)
+    solver = solver.for_query(study, query)
     problem = Problem(study, query, getattr(solver.config, "samples", SAMPLES))
     for name in sorted(problem.needed_variables) if study.batch else ():
         if warning := warning_about_labels(name, study.counts.states[name]):
             problem.warnings.add(warning)
-    if study.dag_class.is_one_of_several_dags and not (study.experiments or _is_known(study)):
+    has_hidden_causes = premises is not None and premises.has_hidden_causes
+    is_plain = not (has_hidden_causes or study.experiments or solver.method == "response_types")
+    if is_plain and study.dag_class.is_one_of_several_dags and not _is_known(study):
         problem.warnings.add(
             "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
             "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "
@@ -23,7 +30,10 @@ def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> 
         )
     result = solver.bound(problem)
     if study.resampler:
-        return solver.with_interval(result, problem, executor)
+        result = solver.with_interval(result, problem, executor)
+    if premises and has_hidden_causes and solver.method != "response_types":
+        note = "The hidden causes cannot affect this query. Its models leave them out."
+        return replace(result, graph=premises.mixed.graph, notes=(*result.notes, note))
     return result
 
 

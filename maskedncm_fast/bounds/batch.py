@@ -16,7 +16,7 @@ from .answer import answer
 from .class_choice import ChosenClass, choose_class
 from .methods import Solver
 from .options import BoundOptions
-from .preparation import open_study
+from .preparation import needed_variables, open_study
 from .result import Bounds
 from .study import Batch, NetworkNeededError, Study
 
@@ -90,7 +90,7 @@ def _studies(
     continuous = {*shared.counts.unusable, *shared.finer_counts}
     groups: dict[tuple[frozenset[str], frozenset[tuple[str, bool]]], list[Query]] = {}
     for query in queries:
-        gaps = with_gaps and with_gaps & options.solver.needed_variables(chosen.dag_class, query)
+        gaps = with_gaps and with_gaps & needed_variables(chosen.premises, options, query)
         uses = outcome_uses([query] if continuous else [])
         outcomes = frozenset((n, use.has_mean) for n, use in uses.items() if n in continuous)
         groups.setdefault((gaps, outcomes), []).append(query)

@@ -1,7 +1,7 @@
 """The class to bound over: given or learned, less the members that knowledge rules out."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._core.errors import InputError, WarningLog
@@ -14,20 +14,28 @@ from ..inference.members import DagClass
 from ..inference.query import Query
 from ..inference.query_text import as_query
 from .options import BoundOptions
+from .response_types.members import MixedClass
+from .response_types.premises import Premises
 
 
 @dataclass(frozen=True, eq=False)
 class ChosenClass:
     """A graph is used on the rows that it is learned from, so they are kept beside it."""
 
-    dag_class: DagClass
+    premises: Premises
     is_learned: bool = False
     table: Table | None = None
     learner: Learner | None = None
     warnings: tuple[str, ...] = ()
 
+    @property
+    def dag_class(self) -> DagClass:
+        """That of the measured variables."""
+        return self.premises.mixed.measured
+
     def checked(self, query: Any) -> Query:
         asked = as_query(query)
+        self.premises.check(asked)
         check_graph_is_named(self.dag_class.graph, (*asked.observed, *asked.targets))
         self.dag_class.check(asked)
         return asked
@@ -40,7 +48,9 @@ def choose_class(
     given = None if graph is None else graph_for(data, graph, options.names, options.convention)
     _check_options_apply(options, has_graph=given is not None)
     if given is not None and not options.relearn:
-        return ChosenClass(_narrowed(given, options))
+        return ChosenClass(_premises(_narrowed(given, options), options))
+    if given is not None and (given.bidirected or given.latent):
+        raise InputError("`relearn` learns graphs without hidden causes. Leave it out.")
 
     nodes = variable_names(options.columns) if given is None else given.nodes
     warnings, run = WarningLog(), options.run
@@ -52,14 +62,28 @@ def choose_class(
     settings = options.learning_config, run.backend, run.seed
     learner = Learner(sizes, options.known, table.efficiency, *settings)
     if given is None:
-        dag_class = DagClass(learner.learn(table, warnings, run.progress))
+        mixed = MixedClass(learner.learn(table, warnings, run.progress))
     else:
-        dag_class = _narrowed(given, options)
-    return ChosenClass(dag_class, given is None, table, learner, tuple(warnings))
+        mixed = _narrowed(given, options)
+    return ChosenClass(_premises(mixed, options), given is None, table, learner, tuple(warnings))
 
 
-def _narrowed(graph: Graph, options: BoundOptions) -> DagClass:
-    return DagClass(graph if options.known is None else options.known.apply(graph))
+def _narrowed(graph: Graph, options: BoundOptions) -> MixedClass:
+    if options.known is None:
+        return MixedClass(graph)
+    known = options.known.apply(replace(graph, bidirected=(), latent=()))
+    return MixedClass(replace(known, bidirected=graph.bidirected, latent=graph.latent))
+
+
+def _premises(mixed: MixedClass, options: BoundOptions) -> Premises:
+    method, has_hidden_causes = options.solver.method, bool(mixed.groups or mixed.hidden)
+    if options.assumptions.monotone:
+        options.assumptions.check_edges(mixed.graph, mixed.measured.pdag.named_arcs())
+    # The networks use experiments in their own way, which knows of no hidden causes.
+    takes_them = has_hidden_causes or method in ("auto", "response_types")
+    has_experiments = options.experiments is not None and takes_them
+    is_resampled, is_asked_for = options.resampling is not None, method == "response_types"
+    return Premises(mixed, options.assumptions, has_experiments, is_resampled, is_asked_for)
 
 
 def _check_options_apply(options: BoundOptions, has_graph: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,9 +68,11 @@ def treated(outcome: Term, treatment: str, state: Any) -> Query:
     return Query.of_terms(replace(outcome, do=((treatment, state),)))
 
 
-def best_contrast(study: Study, outcome: Term, treatment: str) -> Query:
+def best_contrast(study: Study, outcome: Term, treatment: str, solver: Solver) -> Query:
     """The change of state whose least effect over the class is greatest."""
     states = labels_of(study.counts.states[treatment])
+    if study.premises and study.premises.need_for_types(treated(outcome, treatment, states[0])):
+        return _best_of_pairs(study, [treated(outcome, treatment, s) for s in states], solver)
     problems = [Problem(study, treated(outcome, treatment, state)) for state in states]
     if (members := study.dag_class.members(problems[0].query, MOST_ENUMERATED)) is None:
         raise InputError(
@@ -79,6 +82,18 @@ def best_contrast(study: Study, outcome: Term, treatment: str) -> Query:
     ends = np.array([[own.counted(m).worst_case for m in members] for own in problems])
     start, end = _best_states(ends)
     return problems[end].query - problems[start].query
+
+
+def _best_of_pairs(study: Study, terms: list[Query], solver: Solver) -> Query:
+    """Under hidden causes, a difference's range does not follow from those of its terms."""
+    quiet, ranked = replace(study, resampler=None).for_batch(()), []
+    for first, second in combinations(terms, 2):
+        found = answer(quiet, second - first, solver)
+        ranked += [
+            (found.lower, found.upper, second - first),
+            (-found.upper, -found.lower, first - second),
+        ]
+    return max(ranked, key=lambda own: (round(own[0], 7), round(own[1], 7)))[2]
 
 
 def quick_contrast(study: Study, outcome: Term, treatment: str, values: np.ndarray) -> Contrast:

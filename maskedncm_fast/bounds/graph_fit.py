@@ -18,8 +18,8 @@ from ..checking.p_values import readable_p, rejected, run_tests
 from ..data.discrete.counts import Counts
 from ..data.discrete.scales import is_measured
 from ..data.discrete.table import Table
-from ..inference.members import DagClass
 from ..inference.query import Query
+from .response_types.premises import Premises
 
 # Nobody asked for these tests, so they must be quick and their false alarms rare.
 _SIGNIFICANCE = 0.001
@@ -31,14 +31,17 @@ Variables = tuple[tuple[str, ...], ...]  # a query's targets, and what it observ
 class FitTests:
     """Chosen from the graph alone, so that a stream can count their tables in its one pass."""
 
-    def __init__(self, dag_class: DagClass, queries: Iterable[Query], run: Run) -> None:
+    def __init__(self, premises: Premises, queries: Iterable[Query], run: Run) -> None:
+        dag_class = premises.mixed.whole
         self._graph, self._run = dag_class.graph, replace(run, progress=False)
         self._tests: dict[Variables, list[Independence]] = {}
         self._near: dict[Variables, set[Independence]] = {}
         for key, query in {(query.targets, query.observed): query for query in queries}.items():
-            tests = _first(independences_near(dag_class, query))
+            implied = premises.class_for(query).implied
+            tests = _first(implied(independences_near(dag_class, query)))
             self._near[key] = set(tests)
-            self._tests[key] = _first(chain(tests, independences_of_outsiders(dag_class, query)))
+            outsiders = implied(independences_of_outsiders(dag_class, query))
+            self._tests[key] = _first(chain(tests, outsiders))
 
     @property
     def groups(self) -> list[tuple[str, ...]]:

@@ -5,14 +5,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._core.config import Config
-from .._core.errors import InputError, check_choice
+from .._core.errors import GraphError, InputError, check_choice
 from ..inference.members import DagClass
 from ..inference.query import Query
 from .conclusion import conclude
 from .config import AttentionConfig, ExactConfig
 from .feedforward.config import FeedForwardConfig, SampledDagsConfig
+from .response_types.config import ResponseTypesConfig
 from .result import Bounds
-from .study import SEARCHES, Problem, Search, Solution
+from .study import SEARCHES, Problem, Search, Solution, Study
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,21 @@ _FEEDFORWARD: dict[str, Any] = {
     "cuda_kernels": ("synchronous_valuation", "mmd", "acyclicity"),
 }
 METHODS = {
-    "auto": Method(".auto", AttentionConfig, cuda_kernels=("masked_attention",)),
+    "auto": Method(
+        ".auto", AttentionConfig, takes_experiments=True, cuda_kernels=("masked_attention",)
+    ),
     "exact": Method(".counted.method", ExactConfig, trains_network=False),
     "attention": Method(".attention.method", AttentionConfig, cuda_kernels=("masked_attention",)),
     "feedforward": Method(".feedforward.method", FeedForwardConfig, **_FEEDFORWARD),
     "sampled_dags": Method(".feedforward.sampled_dags", SampledDagsConfig, **_FEEDFORWARD),
+    "response_types": Method(
+        ".response_types.method",
+        ResponseTypesConfig,
+        searches=False,
+        takes_experiments=True,
+        trains_network=False,
+        interval_module=".response_types.interval",
+    ),
 }
 
 
@@ -50,16 +61,43 @@ class Solver:
     method: str
     search: Search
     config: Any
+    gives_way: bool = False  # whether response types take over the queries that need them
 
     @staticmethod
     def of(method: str, search: Search, config: Any) -> "Solver":
         check_choice("method", method, METHODS)
         check_choice("search", search, SEARCHES)
+        if method == "auto" and isinstance(config, ResponseTypesConfig):
+            method = "response_types"
         if search != "auto" and not METHODS[method].searches:
             raise InputError(f"method={method!r} has a search of its own. Leave `search` out.")
         if method == "auto" and isinstance(config, ExactConfig):
             config = AttentionConfig(**asdict(config))
-        return Solver(method, search, METHODS[method].config_class.resolve(config))
+        return Solver(
+            method, search, METHODS[method].config_class.resolve(config), method == "auto"
+        )
+
+    def for_query(self, study: Study, query: Query) -> "Solver":
+        """This one, or that of response types where a class of DAGs cannot answer the query."""
+        need = study.premises and study.premises.need_for_types(query)
+        if not need or self.method == "response_types":
+            return self
+        if not self.gives_way:
+            raise GraphError(
+                f"method={self.method!r} bounds interventions over DAGs alone, but {need}. Leave "
+                "`method` out, or pass method='response_types'."
+            )
+        given = {
+            "search": self.search == "policy",
+            "config": self.config != type(self.config)(),
+            "retrain": study.resampler and study.resampler.plan.retrain,
+        }
+        if unused := [option for option, is_given in given.items() if is_given]:
+            raise InputError(
+                f"This needs method='response_types', because {need}, and `{unused[0]}` is meant "
+                "for another method. Leave it out."
+            )
+        return Solver.of("response_types", "auto", None)
 
     @property
     def leaves_the_class(self) -> bool:
@@ -82,8 +120,8 @@ class Solver:
     def check_experiments(self, experiments: Any) -> None:
         if experiments is not None and not METHODS[self.method].takes_experiments:
             raise InputError(
-                f"method={self.method!r} reads observational rows only. Pass method='feedforward' "
-                "to use `experiments`."
+                f"method={self.method!r} reads observational rows only. Pass method='auto' or "
+                "method='feedforward' to use `experiments`."
             )
 
     def solve(self, problem: Problem) -> Solution:
@@ -93,7 +131,9 @@ class Solver:
         return solution
 
     def bound(self, problem: Problem) -> Bounds:
-        return conclude(problem, self.solve(problem), self.config)
+        found = self.solve(problem)
+        # A member's range under hidden causes is no single value, so that method concludes itself.
+        return found if isinstance(found, Bounds) else conclude(problem, found, self.config)
 
     def with_interval(self, result: Bounds, problem: Problem, executor: Any) -> Bounds:
         """The interval is that of the method that ran, which "auto" has chosen by now."""

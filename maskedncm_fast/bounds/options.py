@@ -17,6 +17,7 @@ from ..graphs.knowledge import Knowledge, as_knowledge
 from ..kernels.choice import choose_run
 from .intervals.plan import ResamplingPlan
 from .methods import Solver
+from .response_types.assumptions import Assumptions
 from .study import Search
 
 
@@ -44,6 +45,8 @@ class BoundOptions:
     bins: Any = None
     vectors: Mapping[str, Sequence[str]] | None = None
     experiments: Sequence[tuple[Mapping[str, Any], Any]] | None = None
+    monotone: Any = None
+    confounding: float | None = None
     executor: Any = None
     backend: Backend = "auto"
     device: Any = "auto"
@@ -55,6 +58,7 @@ class BoundOptions:
     reading: TableOptions = field(init=False)
     resampling: ResamplingPlan | None = field(init=False)
     known: Knowledge | None = field(init=False)
+    assumptions: Assumptions = field(init=False)
     learning_config: CpdagConfig = field(init=False)
 
     def __post_init__(self) -> None:
@@ -81,12 +85,13 @@ class BoundOptions:
                 self.confidence, self.resamples, self.relearn, self.retrain, self.cluster
             ),
             known=as_knowledge(self.knowledge),
+            assumptions=Assumptions.of(self.monotone, self.confounding),
             learning_config=CpdagConfig.resolve(self.learning),
         )
         if self.experiments is not None and self.resampling:
             raise InputError("`confidence` resamples one table. Leave it or `experiments` out.")
         if self.retrain and not solver.trains_network:
-            raise InputError(f"method={self.method!r} trains no network. Leave `retrain` out.")
+            raise InputError(f"method={solver.method!r} trains no network. Leave `retrain` out.")
 
     @classmethod
     def given_to(cls, job: str, **keywords: Any) -> "BoundOptions":

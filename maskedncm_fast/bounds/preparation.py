@@ -26,9 +26,11 @@ from ..graphs.graph import Graph
 from ..inference.continuous import outcome_uses
 from ..inference.query import Query
 from .class_choice import ChosenClass
+from .experiment_counts import count_experiments
 from .graph_fit import FitTests
 from .intervals.plan import Resampler
 from .options import BoundOptions
+from .response_types.premises import Premises
 from .study import Study
 
 
@@ -45,24 +47,30 @@ def open_study(
     Only the `required` variables must be usable. By default they are those that the queries need.
     The outcomes in `uses` may be continuous. By default those are all that the queries allow.
     """
-    dag_class, run, warnings = chosen.dag_class, options.run, WarningLog(chosen.warnings)
-    nodes, table, reading = dag_class.graph.nodes, chosen.table, options.reading
-    needed = set[str]().union(*(options.solver.needed_variables(dag_class, q) for q in queries))
+    premises, run, warnings = chosen.premises, options.run, WarningLog(chosen.warnings)
+    nodes, table, reading = chosen.dag_class.graph.nodes, chosen.table, options.reading
     header: Iterable[str] = ()
     if table is None:
         opened = open_table(
             data, Vectors.of(options.vectors, nodes, ()).columns(nodes), reading.names
         )
         data, header = opened.data, opened.header
-    vectors = Vectors.of(options.vectors, nodes, header)
+        known = {*opened.found, *Vectors.of(options.vectors, nodes, header)}
+        if absent := [name for name in nodes if name not in known]:
+            premises = premises.lacking(absent, set(header) - known, queries, warnings)
+    dag_class = premises.mixed.measured
+    nodes, vectors = dag_class.graph.nodes, Vectors.of(options.vectors, nodes, header)
+    queries = [query for query in queries if premises.can_ask(query)]
+    needed = set[str]().union(*(needed_variables(premises, options, query) for query in queries))
     wanted = (
         vectors.columns(sorted(needed if required is None else required)),
         vectors.columns(nodes),
     )
-    bags = [vectors.columns(bag) for bag in dag_class.bags(options.solver.leaves_the_class)]
+    further = premises.bags(queries)
+    bags = [vectors.columns(b) for b in dag_class.bags(options.solver.leaves_the_class) + further]
     uses = outcome_uses(queries) if uses is None else uses
     # A learned graph was chosen to fit these rows, and carries its doubt in its own way.
-    tests = FitTests(dag_class, () if chosen.is_learned else queries, run)
+    tests = FitTests(premises, () if chosen.is_learned else queries, run)
     counter = TableCounter(data, *wanted, bags, run.backend, reading)
     if table is None and options.resampling is None and counter.streams(options.executor):
         counter = replace(counter, groups=[*bags, *map(vectors.columns, tests.groups)])
@@ -90,9 +98,13 @@ def open_study(
         warnings=warnings,
         knowledge=options.known,
         learned=chosen.is_learned,
-        resampler=_resampler(table, counts, needed, chosen, options) if table else None,
+        resampler=_resampler(table, counts, needed.union(*further), chosen, options)
+        if table
+        else None,
         finer_counts=finer,
         misfits=misfits,
+        premises=premises,
+        efficiency=table.efficiency if table else 1.0,
     )
     if options.experiments is None:
         return study
@@ -101,9 +113,19 @@ def open_study(
             f"`experiments` needs states, and {measured[0]!r} is continuous. Cut it at the same "
             "places in every table, with pandas.cut."
         )
+    if premises.has_experiments:
+        counted = count_experiments(
+            counts, options.experiments, reading, run.backend, warnings, False
+        )
+        return replace(study, experiments=tuple(counted))
     from .feedforward.experiments import with_experiments  # only now, as it imports torch
 
     return with_experiments(study, options.experiments, options.reading)
+
+
+def needed_variables(premises: Premises, options: BoundOptions, query: Query) -> set[str]:
+    own = options.solver.needed_variables(premises.mixed.measured, query)
+    return own | premises.needed_variables(query)
 
 
 def _finer_counts(table: Table, name: str, counts: Counts, backend: ChosenBackend) -> Counts:

@@ -13,13 +13,17 @@ from .._core.digits import readable_range
 from .._core.errors import InputError
 from .._core.plain import plain
 from .._core.presentable import Presentable
+from .._core.schema import locate
 from ..graphs.graph import Graph
 from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
-from ..inference.members import ParentSets
+from ..inference.members import DagClass, ParentSets
 from ..inference.query_text import as_query
 from . import shares
 from .intervals.resamples import Resamples
+from .response_types.diagram import Diagram
+from .response_types.formula import formula
+from .response_types.members import MixedClass
 
 
 @dataclass(frozen=True)
@@ -73,14 +77,46 @@ class Bounds(Presentable):
     def upper_dag(self) -> nx.DiGraph:
         return self.upper_model.dag
 
+    @property
+    def inner(self) -> tuple[float, float] | None:
+        """A range whose ends are attained by models that were found, or None if none was."""
+        return self.lower, self.upper
+
+    @property
+    def sharp(self) -> bool:
+        """Whether models attain `lower` and `upper`, and none goes beyond them."""
+        return self.complete
+
+    @cached_property
+    def formula(self) -> str | None:
+        """The estimand, when the query is identified."""
+        diagram = Diagram(tuple(DagClass(self._class_graph).one_member.items()))
+        return formula(diagram, as_query(self.query)) if self.identified else None
+
+    def tipping_point(self) -> float:
+        """The least `confounding` at which the range of an effect holds no effect at all.
+
+        It is infinite if the sign survives any confounding.
+        """
+        # The method's module builds on this one, so it is looked up only now.
+        return float(locate("bounds.response_types.sensitivity.tipping_point")(self))
+
+    @cached_property
+    def _class_graph(self) -> Graph:
+        """`graph` less any hidden causes, which did not matter if this class was enough."""
+        has_hidden_causes = self.graph.bidirected or self.graph.latent
+        return MixedClass(self.graph).measured.graph if has_hidden_causes else self.graph
+
     @cached_property
     def identified(self) -> bool:
         """Whether the graph alone makes every member agree, whatever the data."""
-        return shares.identifies(self.graph, as_query(self.query))
+        return shares.identifies(self._class_graph, as_query(self.query))
 
     @cached_property
     def _shares(self) -> tuple[float, ...]:
-        return shares.shares(self.graph, [effect.parent_sets for effect in self.possible_effects])
+        return shares.shares(
+            self._class_graph, [effect.parent_sets for effect in self.possible_effects]
+        )
 
     @property
     def effects(self) -> pd.DataFrame:
@@ -112,7 +148,7 @@ class Bounds(Presentable):
                 "Bound again with method='exact' or 'attention', and search='enumerate'."
             )
         values = {effect.parent_sets: effect.value for effect in self.possible_effects}
-        return shares.rank_edges(self.graph, values)
+        return shares.rank_edges(self._class_graph, values)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. A DAG is its list of arcs."""

@@ -26,12 +26,31 @@ def screen_treatments(
 ) -> Screening:
     chosen = choose_class(data, graph, options, _outcome_names(outcome))
     term, warnings = _outcome_term(chosen, outcome), WarningLog()
+    premises, solver = (
+        chosen.premises,
+        replace(options.solver, gives_way=options.method in ("auto", "exact")),
+    )
     candidates = named or sorted(set(chosen.dag_class.graph.nodes) - set(term.observed_names))
     candidates, causes, refused = _sort_out(chosen, term, candidates, is_asked_for=bool(named))
     if refused:
         warnings.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
     # The outcome needs every variable that any of its causes does.
-    study = open_study(data, chosen, options, [Query.of_terms(term)])
+    asked = [Query.of_terms(term)]
+    asked += [] if premises.are_plain else [treated(term, name, None) for name in causes]
+    study = open_study(data, chosen, options, asked)
+    if study.premises and (absent := study.premises.mixed.hidden - premises.mixed.hidden):
+        if named:
+            study.premises.check(treated(term, min(absent.intersection(named) or named), None))
+        candidates, causes = (
+            [name for name in own if name not in absent] for own in (candidates, causes)
+        )
+        asked = [treated(term, name, None) for name in causes]
+        study = open_study(
+            data,
+            replace(chosen, premises=study.premises, warnings=tuple(study.warnings)),
+            options,
+            asked or [Query.of_terms(term)],
+        )
     warnings += study.warnings
     study = replace(study, run=replace(study.run, progress=False))
     causes = [name for name in causes if study.counts.sizes[name] > 1]
@@ -40,16 +59,18 @@ def screen_treatments(
     leading = [name for name in causes if name not in contrasts]
     with progress_bar("Screening", 2 * len(leading), options.run.progress) as bar:
         for name in leading:
-            queries[name] = best_contrast(study, term, name)
+            queries[name] = best_contrast(study, term, name, solver)
             bar.update()
         study = _allowing_for_choice(study.for_batch(queries.values()), causes)
-        bounds = ContrastBounds(study, {name: queries[name] for name in causes}, options.solver)
+        bounds = ContrastBounds(study, {name: queries[name] for name in causes}, solver)
         for name in leading:
             contrasts[name] = Contrast.of(queries[name], bounds.find(name, options.executor))
             bar.update()
     _pass_on_warnings({name: bounds[name] for name in leading}, warnings)
     table = effects_table({name: contrasts.get(name) for name in candidates})
     graph = study.dag_class.graph  # which experiments may narrow
+    if study.premises and study.premises.has_hidden_causes:
+        graph = study.premises.mixed.graph
     confidence = options.resampling.confidence if options.resampling else None
     return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings), confidence)
 
@@ -60,7 +81,11 @@ def _trailing_contrasts(
     """The contrasts that rank too low to be printed, from one pass that they all share."""
     solver = options.solver
     is_plain = solver.method == "exact" and solver.search != "policy" and not study.resampler
-    if not is_plain or len(causes) <= ROWS_PRINTED:
+    if (
+        not is_plain
+        or (study.premises and not study.premises.are_plain)
+        or len(causes) <= ROWS_PRINTED
+    ):
         return {}
     coded = code_query(Query.of_terms(outcome), study.counts.states)[0]
     if (shared := AllTreatments.of(study, coded)) is None:
@@ -128,7 +153,7 @@ def _sort_out(
     chosen: ChosenClass, outcome: Term, candidates: list[str], is_asked_for: bool
 ) -> tuple[list[str], list[str], list[str]]:
     """The treatments to list, those that may cause the outcome, and those that cannot be asked."""
-    dag_class = chosen.dag_class
+    dag_class = chosen.premises.mixed.whole
 
     def causes_of(names: Sequence[str]) -> set[str]:
         causes = possible_causes(dag_class.pdag, set(dag_class.numbers(list(names))))

@@ -20,6 +20,7 @@ from ..inference.members import DagClass, Member
 from ..inference.query import Query
 from .evidence import DataSet, Evidence
 from .intervals.plan import Resampler
+from .response_types.premises import Premises
 
 Search = Literal["auto", "enumerate", "policy"]
 SEARCHES = ("auto", "enumerate", "policy")
@@ -56,6 +57,8 @@ class Study:
     finer_counts: Mapping[str, Counts | None] = field(default_factory=dict)
     # What the data say against the graph, by the targets and the observed variables of a query.
     misfits: Mapping[tuple[tuple[str, ...], ...], str] = field(default_factory=dict)
+    premises: Premises | None = None  # `dag_class` is then the class of the measured variables
+    efficiency: float = 1.0  # what a row is worth, under sampling weights
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -87,9 +90,12 @@ class Problem:
         self.needed_variables = study.dag_class.needed_variables(query)
         study.counts.require(sorted(self.needed_variables))
         refuse_continuous_causes(query, study.dag_class, study.counts.states)
-        self.coded: CodedQuery = code_query(query, study.counts.states)
         self.warnings = (QuietWarningLog if study.batch else WarningLog)(study.warnings)
         self._counted: dict[Member, Estimate] = {}
+
+    @cached_property
+    def coded(self) -> CodedQuery:
+        return code_query(self.query, self.study.counts.states)
 
     def members(self, search: Search, most: int) -> list[Member] | None:
         """One member for each joint parent set, or None when the policy is to search them."""

@@ -55,10 +55,16 @@ def combined_range(query: CodedQuery, ranges: Sequence[ArrayLike]) -> np.ndarray
 
     A ratio has an infinite end where its denominator can reach zero.
     """
+    is_positive = all(term.payoff_range[0] >= 0 for term in query)
+    return combine_ranges([ranges[0], ranges[-1]][: len(query)], is_ratio(query), is_positive)
+
+
+def combine_ranges(ranges: Sequence[ArrayLike], divides: bool, is_positive: bool) -> np.ndarray:
+    """One range, or the difference or the ratio of two. `is_positive` if neither can be below 0."""
     first, second = np.asarray(ranges[0], float), np.asarray(ranges[-1], float)
-    if len(query) == 1:
+    if len(ranges) == 1:
         return first
-    if not is_ratio(query):
+    if not divides:
         return first - second[..., ::-1]
     low, high = second[..., 0], second[..., 1]
     # The sign of a zero says from which side the denominator comes to it.
@@ -69,7 +75,7 @@ def combined_range(query: CodedQuery, ranges: Sequence[ArrayLike]) -> np.ndarray
     is_free = (low < 0) & (high > 0) | (low == 0) & (high == 0) & (first == 0).any(axis=-1)
     least = np.where(is_free, -np.inf, corners.min(axis=0))
     most = np.where(is_free, np.inf, corners.max(axis=0))
-    if all(term.payoff_range[0] >= 0 for term in query):
+    if is_positive:
         least = np.maximum(least, 0)
     return np.stack([least, most], axis=-1)
 

@@ -38,7 +38,9 @@ def fit_latent_classes(
         return _by_autograd(circuit, terms, roots, iterations, tolerance)
     found = roots.copy(), np.empty(len(roots)), np.empty(len(circuit.outputs))
     model = circuit.rows, circuit.steps, circuit.slots, circuit.outputs, terms
-    return Descent(_native.call("fit_latent_classes", *model, iterations, tolerance, *found), *found)
+    return Descent(
+        _native.call("fit_latent_classes", *model, iterations, tolerance, *found), *found
+    )
 
 
 def _by_autograd(

@@ -5,7 +5,12 @@ from torch import Tensor
 
 
 def latent_class_loss(
-    roots: Tensor, row_of: Tensor, stages: Sequence[Tensor], slots: int, outputs: Tensor, terms: Tensor
+    roots: Tensor,
+    row_of: Tensor,
+    stages: Sequence[Tensor],
+    slots: int,
+    outputs: Tensor,
+    terms: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The loss, and the outputs' values. A stage is (to, a, b) steps that read earlier slots."""
     squares = roots**2

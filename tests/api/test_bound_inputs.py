@@ -60,9 +60,9 @@ def test_names_serve_the_table_the_graph_or_both(rows):
 
 @pytest.mark.parametrize(
     ("graph", "reason"),
-    [("x o-> y", "PAG.*hidden confounders"), ("dag { z [latent] x <- z -> y }", "'z' latent")],
+    [("x o-> y", "PAG.*hidden confounders"), ("dag { y [latent] x <- z -> y }", "'y'.*latent")],
 )
-def test_a_pag_and_a_latent_variable_are_refused_with_the_reason(rows, graph, reason):
+def test_a_pag_and_a_latent_outcome_are_refused_with_the_reason(rows, graph, reason):
     with pytest.raises(mf.InputError, match=reason):
         ends(rows, graph)
 

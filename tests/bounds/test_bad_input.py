@@ -13,7 +13,7 @@ SQUARE = [("X", "Z"), ("Z", "Y"), ("Y", "W"), ("W", "X")]
     [
         ({"graph": nx.DiGraph([("X", "Z"), ("Z", "Y"), ("Y", "X")])}, "cycle X -> Z -> Y -> X"),
         ({"graph": mf.Graph(list("XZYW"), undirected=SQUARE)}, "No DAG extends.*W -- X"),
-        ({"graph": mf.Graph(list("XY"), bidirected=[("X", "Y")])}, "X <-> Y"),
+        ({"graph": "X -> Y; X <-> Y", "method": "exact"}, "hidden cause of X and Y"),
         ({"query": "P(y=1 | do(X=0))"}, "Did you mean 'Y'"),
         ({"query": "P(Y=2 | do(X=0))"}, "'Y' never has the state 2.*0, 1"),
         ({"query": "P(Y=1 | do(Y=0))"}, "'Y' is both an outcome and intervened on"),

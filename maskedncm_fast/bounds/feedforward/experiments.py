@@ -1,6 +1,5 @@
 """Interventional data sets: their counts, and the edges that they orient."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -9,21 +8,14 @@ import networkx as nx
 import numpy as np
 from scipy.special import chdtri
 
-from ..._core.errors import DataError, InputError, WarningLog, suggestion
+from ..._core.errors import WarningLog
 from ...data.discrete.contingency import group_rows
-from ...data.discrete.counts import JointCounts, count_table
-from ...data.discrete.table import load_table
-from ...data.discrete.vectors import Vectors
-from ...data.options import TableOptions, column_named_by
-from ...data.rows.missing_codes import MissingCodes
-from ...data.sources.frames import read_frame
-from ...data.sources.table_file import ReadLog
+from ...data.options import TableOptions
 from ...graphs.pdag import Pdag
 from ...inference.mechanisms import Dag, Family
 from ...inference.members import DagClass
-from ...inference.query import settings_of
-from ...inference.states import labels_of, state_code
 from ..evidence import DataSet, Evidence
+from ..experiment_counts import count_experiments
 from ..study import Study
 
 _SIGNIFICANCE = 1e-4  # at which an orientation is ruled out
@@ -34,25 +26,8 @@ _LEAST_EXPECTED = 5  # rows in a cell, for Pearson's statistic to follow the chi
 
 def with_experiments(study: Study, experiments: Any, reading: TableOptions) -> Study:
     """The study with these (do, table) pairs, and its class narrowed by them."""
-    pairs = list(experiments) if isinstance(experiments, Iterable) else [experiments]
-    if not all(
-        isinstance(p, tuple | list) and len(p) == 2 and isinstance(p[0], Mapping) for p in pairs
-    ):
-        raise InputError(
-            "`experiments` is a list of (intervention, table) pairs, as in [({'x': 0}, rows)]."
-        )
-    if pairs and reading.bins is not None:
-        raise InputError(
-            "`bins` would cut each table at its own places. Cut `data` and the `experiments` at "
-            "the same ones yourself, with pandas.cut."
-        )
-    data_sets, warnings = [], WarningLog(study.warnings)
-    for number, (do, data) in enumerate(pairs, 1):
-        try:
-            data_sets.append(_count_experiment(study, do, data, reading, warnings))
-        except InputError as error:
-            raise type(error)(f"In experiment {number}: {error}") from None
-
+    warnings = WarningLog(study.warnings)
+    data_sets = count_experiments(study.counts, experiments, reading, study.run.backend, warnings)
     before = study.dag_class.pdag
     notes: list[str] = []
     evidence = Evidence([DataSet({}, study.counts), *data_sets])
@@ -75,51 +50,6 @@ def with_experiments(study: Study, experiments: Any, reading: TableOptions) -> S
         warnings=warnings,
         experiments=tuple(data_sets),
     )
-
-
-def _count_experiment(
-    study: Study, do: Any, data: Any, reading: TableOptions, warnings: WarningLog
-) -> DataSet:
-    """The same groups of columns as were observed, in the same codes."""
-    observed, backend = study.counts, study.run.backend
-    vectors = Vectors({node: tuple(rows.columns) for node, rows in observed.vectors.items()})
-    columns, settings = vectors.columns(observed.states), {}
-    weights = column_named_by(reading.weights)
-    as_read = ReadLog(warnings, na_codes=MissingCodes(reading.na_values).of)
-    frame = read_frame(data, columns=[*columns, *([weights] if weights else [])], log=as_read)
-    for name, state in settings_of(do):
-        observed.require([name])
-        if name not in observed.states:
-            hint = suggestion(name, observed.states)
-            raise DataError(f"It intervenes on {name!r}, which is not in the graph. {hint}")
-        settings[name] = state_code(name, state, observed.states[name])
-        if name not in frame and name not in vectors and len(frame):
-            frame = frame.assign(**{name: labels_of(observed.states[name])[settings[name]]})
-    options = TableOptions(
-        weights=weights if weights in frame else None,
-        missing=reading.missing,
-        na_values=reading.na_values,
-    )
-    table = load_table(frame, columns, (), options, backend=backend, warnings=warnings)
-    groups = [vectors.columns(bag.names) for bag in observed.bags]
-    own = vectors.joined(count_table(table, groups, backend))
-
-    recoding = {
-        name: np.array([state_code(name, s, observed.states[name]) for s in labels_of(states)])
-        for name, states in own.states.items()
-    }
-    for name, code in settings.items():
-        if (recoding[name] != code).any():
-            raise DataError(
-                f"It sets {name!r} to {labels_of(observed.states[name])[code]!r}, but its table "
-                "holds other states there. Give each state its own (intervention, table) pair."
-            )
-    bags = []
-    for bag in own.bags:
-        lines = [recoding[name][line] for name, line in zip(bag.names, bag.codes, strict=True)]
-        sizes = [observed.sizes[name] for name in bag.names]
-        bags.append(JointCounts.tally(bag.names, lines, sizes, bag.counts))
-    return DataSet(settings, replace(observed, bags=tuple(bags)))
 
 
 def _narrowed(pdag: Pdag, evidence: Evidence, notes: list[str]) -> tuple[Pdag, Dag]:

@@ -1,4 +1,4 @@
-"""An outer bound that needs no types: each cell of a free table lies between a floor and a ceiling."""
+"""An outer bound without types: each cell of a free table lies between a floor and a ceiling."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -14,11 +14,16 @@ Box = tuple[np.ndarray, np.ndarray]
 
 
 def box_of(
-    group: Wiring, diagram: Diagram, sizes: Mapping[str, int], floor_of: Callable[[Diagram], np.ndarray]
+    group: Wiring,
+    diagram: Diagram,
+    sizes: Mapping[str, int],
+    floor_of: Callable[[Diagram], np.ndarray],
 ) -> Box:
-    """The floors and ceilings of a group's table. `floor_of` gives those of a part, in one world."""
+    """The floors and ceilings of a group's table. `floor_of` gives a part's in one world."""
     shape = group.shape(sizes)
-    states: dict[Source, np.ndarray] = dict(zip(group.axes, np.indices(shape, sparse=True), strict=True))
+    states: dict[Source, np.ndarray] = dict(
+        zip(group.axes, np.indices(shape, sparse=True), strict=True)
+    )
 
     def state_of(source: Source) -> np.ndarray:
         return np.asarray(source) if isinstance(source, int) else states[source]

@@ -37,7 +37,10 @@ def code_events(query: Query, states: Mapping[str, pd.Index]) -> list[Events]:
 
     def event(asked: Condition | str, world: World) -> Event:
         outcome = asked if isinstance(asked, str) else (replace(asked, world=World()),)
-        (coded,), coded_world = code_query(Query.of_terms(Term(outcome, ())), states), code("", world)
+        (coded,), coded_world = (
+            code_query(Query.of_terms(Term(outcome, ())), states),
+            code("", world),
+        )
         assert isinstance(coded_world, World)
         return Event(coded.outcome, coded_world, coded.payoff)
 
@@ -77,7 +80,10 @@ class Decomposition:
 
     def _number(self, network: Network) -> int:
         for number, other in enumerate(self.networks):
-            if other.groups == network.groups and other.factors().keys() == network.factors().keys():
+            if (
+                other.groups == network.groups
+                and other.factors().keys() == network.factors().keys()
+            ):
                 return number
         self.networks.append(network)
         return len(self.networks) - 1

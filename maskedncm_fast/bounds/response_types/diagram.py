@@ -97,7 +97,7 @@ class Diagram:
         return self.district(names, self.ancestors(names))
 
     def reductions(self, names: Collection[str]) -> list[tuple[Diagram, Diagram]]:
-        """The steps of Tian and Pearl's algorithm, from this district's table towards that of `names`.
+        """Tian and Pearl's steps from this district's table towards that of `names`.
 
         Each keeps the ancestors of `names`, and then their district among those.
         """

@@ -24,7 +24,7 @@ def experiment_rows(
     polynomial_of: Callable[[Network, list[Wiring]], Polynomial],
     notes: list[str],
 ) -> dict[Diagram, list[Rows]]:
-    """By district. `polynomial_of` fills in a network's tables, but for the groups that it is given."""
+    """By district. `polynomial_of` fills in a network's tables, except those it is given."""
     rows: dict[Diagram, list[Rows]] = {}
     for number, experiment in enumerate(tables.experiments, 1):
         recorded = set(experiment.counts.states).intersection(diagram.names) - set(experiment.do)
@@ -40,7 +40,9 @@ def experiment_rows(
         parts = Decomposition(diagram, [Events(events, [])])
         free = [group for group in parts.networks[0].groups if not parts.is_identified(group)]
         if not free:
-            notes.append(f"Experiment {number} adds nothing, as the graph identifies what it records.")
+            notes.append(
+                f"Experiment {number} adds nothing, as the graph identifies what it records."
+            )
             continue
         polynomial = polynomial_of(parts.networks[0], free)
         districts = {diagram.district(group.names) for group in free}
@@ -55,14 +57,20 @@ def experiment_rows(
     return rows
 
 
-def _mixed_rows(experiment: DataSet, polynomial: Polynomial, district: Diagram, tables: Tables) -> Rows:
+def _mixed_rows(
+    experiment: DataSet, polynomial: Polynomial, district: Diagram, tables: Tables
+) -> Rows:
     """Each recorded cell is a known combination of the cells of one free table."""
     wiring, copies = Wiring.joined(polynomial.free, district), list(polynomial.network.weights)
     if polynomial.cells([*wiring.axes, *copies]) > tables.budget.config.most_cells:
         raise TooLargeError
     recorded = {name: polynomial.sizes[name] for name, _ in copies}
     links: list[Factor] = [((copy[0], copy), np.eye(recorded[copy[0]])) for copy in copies]
-    weights = polynomial.contract(links, wiring.axes, recorded)[0].reshape(polynomial.cells(copies), -1)
+    weights = polynomial.contract(links, wiring.axes, recorded)[0].reshape(
+        polynomial.cells(copies), -1
+    )
     counts = experiment.counts.dense(list(recorded), tables.budget.backend)
     seen = np.flatnonzero((counts > 0) & weights.any(axis=1))
-    return Rows(wiring, counts[seen] / counts.sum(), counts[seen], matrix=csr_array(weights[seen].T))
+    return Rows(
+        wiring, counts[seen] / counts.sum(), counts[seen], matrix=csr_array(weights[seen].T)
+    )

@@ -44,8 +44,12 @@ def formula(diagram: Diagram, query: Query) -> str | None:
     terms = []
     for top, bottom in parts.terms:
         text = writer.network(parts.networks[top])
-        terms.append(text if bottom is None else f"[{text}] / [{writer.network(parts.networks[bottom])}]")
-    text = (" / " if query.is_ratio else " - ").join(f"[{t}]" if len(terms) > 1 else t for t in terms)
+        terms.append(
+            text if bottom is None else f"[{text}] / [{writer.network(parts.networks[bottom])}]"
+        )
+    text = (" / " if query.is_ratio else " - ").join(
+        f"[{t}]" if len(terms) > 1 else t for t in terms
+    )
     return f"{text}, for any {', '.join(sorted(writer.arbitrary))}" if writer.arbitrary else text
 
 
@@ -72,7 +76,9 @@ class _Writer:
     def _event(self, asked: Condition | str, world: World) -> Event:
         name = asked if isinstance(asked, str) else asked.name
         is_pin = isinstance(asked, Condition) and asked.relation == "in" and len(asked.values) == 1
-        code = self._code(name, asked.values[0]) if isinstance(asked, Condition) and is_pin else None
+        code = (
+            self._code(name, asked.values[0]) if isinstance(asked, Condition) and is_pin else None
+        )
         states = np.arange(len(self._labels.get(name, ())) + 2)
         # Other events get weights that only tell them apart.
         weights = 1.0 * (states == code) if is_pin else states + 2.0 + len(self._written)

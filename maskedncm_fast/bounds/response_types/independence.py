@@ -15,7 +15,7 @@ _MOST_ROWS = 1000
 
 
 def independence_rows(table: DistrictTable, space: TypeSpace) -> list[Rows]:
-    """For each connected set whose table is identified, and the variables that share no cause with it:
+    """For each connected set with an identified table, and those that share no cause with it:
 
     P(their joint type, a cell of its table) = P(their joint type) * that cell's known value.
     """

@@ -67,7 +67,11 @@ class InnerSearch:
                 return None
             points[place], value = point, constant + weights @ point
         self._has_succeeded = True
-        return self._plan.descend(coefficients, points, self._exact) if self._exact else (value, points)
+        return (
+            self._plan.descend(coefficients, points, self._exact)
+            if self._exact
+            else (value, points)
+        )
 
     def _model(self, place: int) -> LatentClasses:
         if place not in self._models:

@@ -46,13 +46,20 @@ class _End(NamedTuple):
 
 
 def with_interval(
-    result: ResponseTypeBounds, problem: Problem, solver: Solver, resampler: Resampler, executor: Any
+    result: ResponseTypeBounds,
+    problem: Problem,
+    solver: Solver,
+    resampler: Resampler,
+    executor: Any,
 ) -> ResponseTypeBounds:
     question, plan, notes = question_of(problem, solver.config), resampler.plan, list(result.notes)
     deadline, tail = Deadline(question.config.seconds), (1 - plan.confidence) / 2
     drawn = resampler.grouped.resample(range(plan.resamples))
     dense = _counts_beside_resamples(question, resampler.grouped, drawn)
-    tables, resampled = question.tables(deadline, False), question.resampled_tables(dense, 1 + plan.resamples)
+    tables, resampled = (
+        question.tables(deadline, False),
+        question.resampled_tables(dense, 1 + plan.resamples),
+    )
     ends, others = [], []
     for diagram in question.diagrams or [None]:
         if diagram and (own := _ends_by_duals(question, diagram, tables, resampled, tail)):
@@ -63,7 +70,9 @@ def with_interval(
         counts = (resampler.grouped.as_counts(drawn, number) for number in range(plan.resamples))
         questions = (question.about(own) for own in counts)
         with progress_bar("Resampling", plan.resamples, question.run.progress, "resample") as bar:
-            ends.append(_ends_by_percentiles(question, others, questions, deadline, tail, bar.update))
+            ends.append(
+                _ends_by_percentiles(question, others, questions, deadline, tail, bar.update)
+            )
         notes.append("The interval comes from percentiles, and can fall short where bounds tie.")
 
     count = min(len(own[0].resampled) for own in ends)
@@ -84,7 +93,9 @@ def with_interval(
             f"The interval rests on only {resampler.clusters} clusters, and may be too narrow."
         )
     if result.learned:
-        problem.warnings.add("The interval takes the learned graph as true, and can miss if it is not.")
+        problem.warnings.add(
+            "The interval takes the learned graph as true, and can miss if it is not."
+        )
     return replace(
         result,
         interval=interval,
@@ -117,7 +128,9 @@ def _ends_by_duals(
     with suppress(TooLargeError):
         ranges = question.ranges(diagram, tables)
         relaxations = ranges.relaxations
-        if ranges.whole is None or any(p.space.restrictions.treatment for p in relaxations.exact.programs):
+        if ranges.whole is None or any(
+            p.space.restrictions.treatment for p in relaxations.exact.programs
+        ):
             return None
         models = ranges.ends(ranges.whole).models
         if len(models) < 2 or any(points is None for points in models):
@@ -146,7 +159,10 @@ def _dual_bounds(
     coefficients, count = sign * ranges.slopes(points), resampled.resamples
     gains, duals, shifts = np.zeros(count), [np.zeros((count, 1))], [np.zeros((count, 1))]
     for place, (block, program) in enumerate(zip(plan.blocks, plan.programs, strict=True)):
-        weights, fit = plan.linear_form(coefficients, points, place)[1][0], ranges.relaxations.fits[block.part]
+        weights, fit = (
+            plan.linear_form(coefficients, points, place)[1][0],
+            ranges.relaxations.fits[block.part],
+        )
         assert fit is not None
         table, cells = resampled.counted(block.part), fit.rows[0].cells
         targets = table.values.reshape(count, -1)[:, cells]
@@ -163,12 +179,18 @@ def _dual_bounds(
 
 
 def _duals(
-    program: Program, weights: np.ndarray, targets: np.ndarray, counts: np.ndarray, deadline: Deadline
+    program: Program,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    counts: np.ndarray,
+    deadline: Deadline,
 ) -> np.ndarray:
     duals = program.duals_for(weights, np.vstack([program.targets, targets[1:]]), deadline)
     unmet = np.flatnonzero(np.isnan(duals[:, 0]))[:_MOST_REFITS]
     if len(unmet):
-        fitted = np.array([likeliest(program, own, deadline, 1e-4).targets for own in counts[unmet]])
+        fitted = np.array(
+            [likeliest(program, own, deadline, 1e-4).targets for own in counts[unmet]]
+        )
         duals[unmet] = program.duals_for(weights, fitted, deadline)
     deadline.check()
     if np.isnan(duals[0, 0]):

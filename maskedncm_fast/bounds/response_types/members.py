@@ -9,6 +9,7 @@ from itertools import islice
 
 import networkx as nx
 
+from ...checking.independences import Independence
 from ...graphs.graph import Graph
 from ...inference.members import DagClass
 from ...inference.query import Query
@@ -21,9 +22,12 @@ class MixedClass:
     def __init__(
         self, graph: Graph, whole: DagClass | None = None, added: Collection[str] = ()
     ) -> None:
-        """`whole` is the class of the graph less its bidirected edges. `added` share a cause too."""
+        """`whole` is the class without the bidirected edges. `added` share a cause too."""
         self.graph, self.hidden = graph, frozenset(graph.latent)
-        self.whole = whole or DagClass(Graph(graph.nodes, graph.directed, graph.undirected))
+        is_plain = not (graph.bidirected or graph.latent)
+        self.whole = whole or DagClass(
+            graph if is_plain else replace(graph, bidirected=(), latent=())
+        )
         cliques = nx.find_cliques(nx.Graph(graph.bidirected)) if graph.bidirected else ()
         self.groups = [*map(frozenset, cliques), *[frozenset(added)] * bool(added)]
 
@@ -98,6 +102,30 @@ class MixedClass:
                     return f"the hidden cause of {' and '.join(sorted([name, min(others)]))}"
         return None
 
+    def implied(self, tests: Iterable[Independence]) -> Iterable[Independence]:
+        """Tests of a variable given its parents, remade to hold with the hidden causes."""
+        if not self._joined and not self.hidden:
+            return tests
+        return filter(None, map(self._implied, tests))
+
+    def _implied(self, test: Independence) -> Independence | None:
+        a, b, pdag = test.a, test.b, self.whole.pdag
+        if a in self.hidden or b in self.hidden:
+            return None
+        # Members that differ at a hidden cause imply different independences.
+        around = pdag.undirected_components(self.whole.numbers(list(self._joined.get(b, [b]))))
+        if any(len(own) > 1 and self._joined.keys() & pdag.names_of(own) for own in around):
+            return None
+        if b not in self._joined:
+            return test
+        district = self._one_diagram.district([b], self._one_diagram.ancestors([a, b]))
+        given = tuple(sorted(set(district.scope) - {b}))
+        return None if a in given else Independence(a, b, given)
+
+    @cached_property
+    def _one_diagram(self) -> Diagram:
+        return Diagram.projected(self.whole.one_member, self.hidden, self.groups)
+
     def _scope(self, names: Iterable[str]) -> set[str]:
         return {own for name in names for own in (name, *self._parents(name))} - self.hidden
 
@@ -126,7 +154,9 @@ class MixedClass:
         causes = self._ancestors([*query.observed, *further])
         deciding = {name for cause in causes for name in self._joined.get(cause, ())}
         for target in numbers(query.targets) if query.is_counterfactual else ():
-            deciding |= causes.intersection(pdag.names_of({target, *pdag.possible_descendants(target)}))
+            deciding |= causes.intersection(
+                pdag.names_of({target, *pdag.possible_descendants(target)})
+            )
         nodes = set(numbers([*query.targets, *further]))
         nodes = nodes.union(*pdag.undirected_components(numbers(list(deciding))))
         early, found = numbers(query.observed), []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..._core.digits import readable
-from ..._core.errors import listing
+from ..._core.errors import InputError, listing
 from ...data.discrete.scales import has_knots
 from ...inference.continuous import refuse_continuous_causes
 from ..study import Problem, Search
@@ -20,13 +20,18 @@ _MOST_UNSUPPORTED = 0.01
 
 def question_of(problem: Problem, config: ResponseTypesConfig) -> Question:
     study = problem.study
-    mixed, assumptions = study.premises.mixed, study.premises.assumptions
-    evidence = study.counts, assumptions, study.experiments
-    return Question(mixed, problem.query, *evidence, config, study.run, study.efficiency)
+    assert study.premises
+    evidence = study.counts, study.premises.assumptions, study.experiments
+    return Question(
+        study.premises.mixed, problem.query, *evidence, config, study.run, study.efficiency
+    )
 
 
 def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> ResponseTypeBounds:
     study, query, question = problem.study, problem.query, question_of(problem, config)
+    assert study.premises
+    if study.resampler and study.resampler.plan.relearn:
+        raise InputError(f"`relearn` cannot be used, as {study.premises.need_for_types(query)}.")
     study.counts.require(sorted(study.premises.needed_variables(query)))
     refuse_continuous_causes(query, study.premises.mixed.whole, study.counts.states)
     members, notes = question.member_ranges(), _notes(question)
@@ -38,6 +43,8 @@ def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> Resp
     members.sort(key=lambda own: (own.lower, own.upper, own.parent_sets))
     notes += dict.fromkeys(note for own in members for note in own.notes)
     is_fitted = _check_fit(question, members, problem, notes)
+    if misfit := study.misfits.get((query.targets, query.observed)):
+        problem.warnings.add(misfit)
     ends = min(own.lower for own in members), max(own.upper for own in members)
     result = ResponseTypeBounds(
         query=str(query),
@@ -60,7 +67,7 @@ def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> Resp
         history={},
         notes=(*study.counts.notes, *notes),
         warnings=(),
-        fitted=is_fitted,
+        fitted=is_fitted and not misfit,
         learned=study.learned,
         knowledge=study.knowledge,
         members=tuple(members),
@@ -118,7 +125,9 @@ def _culprit(question: Question, variables: Sequence[str]) -> str:
     assumptions = question.assumptions
     edges = [f"{a} -> {b}" for a, b, _ in assumptions.monotone if b in variables]
     suspects = [f"the assumption that {', '.join(edges)} is monotone"] * bool(edges)
-    suspects += [f"confounding={assumptions.confounding:g}"] if question.treatment in variables else []
+    suspects += (
+        [f"confounding={assumptions.confounding:g}"] if question.treatment in variables else []
+    )
     suspects += ["the experiments"] * bool(question.experiments)
     return " or ".join([*suspects, "the graph"])
 

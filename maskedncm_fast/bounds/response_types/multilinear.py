@@ -96,7 +96,9 @@ class Multilinear:
         """The bound is minus infinity where a block lacks a program, or has too many vertices."""
         if not self.blocks:
             pairs = zip(self.polynomials, coefficients, strict=True)
-            return Lowest(sum(np.add(*p.lower_form(p.contract([]), c)).item() for p, c in pairs), [])
+            return Lowest(
+                sum(np.add(*p.lower_form(p.contract([]), c)).item() for p, c in pairs), []
+            )
         if self._vertices is None:
             return Lowest(-math.inf, None)
         largest, vertices = self._vertices
@@ -116,7 +118,9 @@ class Multilinear:
             if constant + optimum.bound < best.bound:
                 chosen = iter(np.unravel_index(combination, shape) if shape else ())
                 points = [v[next(chosen)] if v.ndim > 1 else optimum.point for v in vertices]
-                best = Lowest(float(constant + optimum.bound), points if optimum.is_attained else None)
+                best = Lowest(
+                    float(constant + optimum.bound), points if optimum.is_attained else None
+                )
                 duals = optimum.duals
         return best
 
@@ -130,7 +134,9 @@ class Multilinear:
             return 0, vertices
         try:
             seen = [self._directions(block) for block in self.blocks]
-            largest = max(range(len(seen)), key=lambda i: (len(seen[i]), self.programs[i].space.pieces))
+            largest = max(
+                range(len(seen)), key=lambda i: (len(seen[i]), self.programs[i].space.pieces)
+            )
             deadline, combinations = self._deadline.share(0.3), 1
             for place, program in enumerate(self.programs):
                 if place != largest:
@@ -155,13 +161,15 @@ class Multilinear:
             parts = polynomial.contract([], [*sorted(theirs.difference(shared)), *shared, *private])
             shape = polynomial.cells(shared), polynomial.cells(private)
             weights = parts[: 1 + polynomial.has_gaps].reshape(-1, *shape)
-            cells = np.arange(block.size)[block.spans[number]].reshape(wiring.shape(polynomial.sizes))
+            cells = np.arange(block.size)[block.spans[number]].reshape(
+                wiring.shape(polynomial.sizes)
+            )
             cells = cells.transpose([wiring.axes.index(axis) for axis in shared + private])
             for own_cells, own in zip(cells.reshape(shape), weights.swapaxes(0, 1), strict=True):
                 basis = row_space(own)
                 bases.append(np.zeros((len(basis), block.size)))
                 bases[-1][:, own_cells] = basis
-        return np.vstack(bases)
+        return row_space(np.vstack(bases))
 
     def descend(
         self, coefficients: np.ndarray, start: Points, places: Sequence[int]

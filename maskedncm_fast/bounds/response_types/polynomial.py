@@ -34,7 +34,9 @@ class Polynomial:
         self._factors: list[Factor] = [((_PART,), np.ones(2))]
         for group, table in known.items():
             has_gaps = self.with_gaps and group in self.with_gaps
-            self._factors.append(((RESAMPLE, *group.axes), np.nan_to_num(table) if has_gaps else table))
+            self._factors.append(
+                ((RESAMPLE, *group.axes), np.nan_to_num(table) if has_gaps else table)
+            )
         for copy, weights in network.weights.items():
             self._factors.append(((_PART, copy), np.concatenate([weights, np.ones(len(weights))])))
         if self.cells(self.axes) <= _MOST_FOLDED_CELLS:
@@ -42,7 +44,9 @@ class Polynomial:
         # The probability that passes through open cells, if the free tables are even.
         self.missing = 0.0
         if self.with_gaps:
-            self.missing = 1 - float(self.contract([(g.axes, self.even(g)) for g in self.free])[1].min())
+            self.missing = 1 - float(
+                self.contract([(g.axes, self.even(g)) for g in self.free])[1].min()
+            )
         self.has_gaps = self.missing > 1e-13
 
     def cells(self, axes: Iterable[Copy]) -> int:
@@ -52,7 +56,10 @@ class Polynomial:
         return np.full(self.cells(wiring.axes), 1 / self.cells(wiring.copies))
 
     def contract(
-        self, tables: Sequence[Factor], keep: Sequence[Copy] = (), extra: Mapping[Hashable, int] = {}
+        self,
+        tables: Sequence[Factor],
+        keep: Sequence[Copy] = (),
+        extra: Mapping[Hashable, int] = {},
     ) -> np.ndarray:
         """[part, resample, *extra, *keep], with `tables` multiplied in and the rest summed out."""
         kept = {**self._first, **extra, **{copy: self._copy_sizes[copy] for copy in keep}}
@@ -64,7 +71,7 @@ class Polynomial:
     def lower_form(
         self, parts: np.ndarray, coefficient: float, is_shifted: bool = False
     ) -> tuple[float, np.ndarray]:
-        """A constant and weights that bound coefficient * value from below, from `contract`'s result.
+        """From `contract`'s result, a constant and weights that are at most coefficient * value.
 
         They give the value itself unless there are gaps. Probability that is unaccounted for is
         then taken to have the worst payoff, which makes every weight positive.

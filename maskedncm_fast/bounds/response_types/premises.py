@@ -31,7 +31,12 @@ class Premises:
         has_more = self.assumptions or self.has_experiments or self.is_asked_for
         return not (self.has_hidden_causes or has_more)
 
+    def can_ask(self, query: Query) -> bool:
+        return self.mixed.hidden.isdisjoint((*query.observed, *query.targets))
+
     def check(self, query: Query) -> None:
+        if query.targets:
+            self.assumptions.treatment(query)
         if hidden := sorted(self.mixed.hidden.intersection((*query.observed, *query.targets))):
             raise QueryError(
                 f"The query names {hidden[0]!r}, which is hidden: the graph declares it latent, or "
@@ -52,9 +57,14 @@ class Premises:
             return "`experiments` are given"
         return "it was asked for" if self.is_asked_for else None
 
+    def class_for(self, query: Query) -> MixedClass:
+        """With the hidden cause that `confounding` may add."""
+        treatment = self.assumptions.treatment(query) if query.targets else None
+        return self.mixed.confounding(treatment, query)
+
     def _for(self, query: Query) -> tuple[MixedClass, set[str]]:
         """The class, and the variables whose mechanisms count whatever the query is."""
-        mixed = self.mixed.confounding(self.assumptions.treatment(query), query)
+        mixed = self.class_for(query)
         if self.has_experiments:
             return mixed, set(mixed.graph.nodes) - mixed.hidden
         return mixed, {effect for _, effect, _ in self.assumptions.monotone}
@@ -74,7 +84,11 @@ class Premises:
         return sorted(bags)
 
     def lacking(
-        self, absent: Collection[str], spare: Collection[str], queries: Iterable[Query], log: WarningLog
+        self,
+        absent: Collection[str],
+        spare: Collection[str],
+        queries: Iterable[Query],
+        log: WarningLog,
     ) -> Premises:
         """With the nodes that have no column hidden, if a query rests on one of them.
 
@@ -84,7 +98,7 @@ class Premises:
         hidden = [
             name
             for name in sorted(set(absent) - named)
-            if not difflib.get_close_matches(name.casefold(), map(str.casefold, spare), 1, 0.75)
+            if not difflib.get_close_matches(name.casefold(), map(str.casefold, spare), 1)
         ]
         needed = set[str]()
         for query in queries:

@@ -104,7 +104,9 @@ class Program:
         highs.addRows(len(sides), sides, sides, 0, none, none, none)
         slacks, signs = np.arange(2 * count), np.repeat([1.0, -1.0], count)
         limits = np.zeros(2 * count), np.full(2 * count, np.inf)
-        highs.addCols(2 * count, np.ones(2 * count), *limits, 2 * count, slacks, slacks % count, signs)
+        highs.addCols(
+            2 * count, np.ones(2 * count), *limits, 2 * count, slacks, slacks % count, signs
+        )
         return highs
 
     def columns(self, types: np.ndarray) -> csr_array:
@@ -189,7 +191,9 @@ class Program:
             first, waiting = waiting[0], waiting[1:]
             self.aim_at(targets[first])
             if not is_small:
-                duals[first] = self.minimise(weights, deadline).duals if self.fits(deadline) else np.nan
+                duals[first] = (
+                    self.minimise(weights, deadline).duals if self.fits(deadline) else np.nan
+                )
                 continue
             highs.run()
             if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:

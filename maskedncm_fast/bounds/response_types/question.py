@@ -103,15 +103,27 @@ class Question:
         backend, seed = self.run.backend, self.run.seed
         return Tables(
             lambda names: self.counts.dense(names, backend),
-            Budget(self.counts.sizes, self.config, deadline, backend, seed, self.efficiency, is_thorough),
+            Budget(
+                self.counts.sizes,
+                self.config,
+                deadline,
+                backend,
+                seed,
+                self.efficiency,
+                is_thorough,
+            ),
             monotone=self.assumptions.signs(self.counts.states),
             treatment=self.treatment,
             confounding=self.assumptions.confounding,
             experiments=self.experiments,
         )
 
-    def resampled_tables(self, dense: Callable[[tuple[str, ...]], np.ndarray], count: int) -> Tables:
-        return replace(self.tables(Deadline(self.config.seconds), False), dense=dense, resamples=count)
+    def resampled_tables(
+        self, dense: Callable[[tuple[str, ...]], np.ndarray], count: int
+    ) -> Tables:
+        return replace(
+            self.tables(Deadline(self.config.seconds), False), dense=dense, resamples=count
+        )
 
     def ranges(self, diagram: Diagram, tables: Tables) -> Ranges:
         relaxations = Relaxations(Decomposition(diagram, self.terms), tables)

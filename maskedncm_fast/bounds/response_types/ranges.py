@@ -105,7 +105,9 @@ class Ranges:
         networks = self.networks(points, polynomials)
         return self._combined(
             [
-                networks[top] if bottom is None else combine_ranges(networks[[top, bottom]], True, False)
+                networks[top]
+                if bottom is None
+                else combine_ranges(networks[[top, bottom]], True, False)
                 for top, bottom in self._terms
             ]
         )
@@ -152,7 +154,7 @@ class Ranges:
     def _least_ratio(
         self, top: np.ndarray, bottom: np.ndarray, most: float, points: Points | None
     ) -> Lowest:
-        """A ratio is at least t where top - t * bottom is never negative. `bottom` is up to `most`."""
+        """A ratio is at least t if top - t * bottom is never negative. `most` bounds `bottom`."""
         lowest, slack = self.relaxations.lowest, 1e-8 * most
         best, ratio = None, math.inf
         # Dinkelbach's method: each model's ratio is the next t to try.

@@ -57,7 +57,9 @@ class Relaxations:
                 )
 
     def _fit_and_fill(self, further: list[Diagram]) -> None:
-        asked = {part: tuple(own.values()) for part, own in self._wirings(self._district_of).items()}
+        asked = {
+            part: tuple(own.values()) for part, own in self._wirings(self._district_of).items()
+        }
         for part in [*asked, *further]:
             rows = self._experiments.get(part, ())
             self.fits[part] = self.tables.fitted(self.diagram, part, rows, asked.get(part, ()))

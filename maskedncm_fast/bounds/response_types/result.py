@@ -53,7 +53,9 @@ class MemberRange:
     @property
     def p_value(self) -> float:
         """That of the district that fits worst, with Bonferroni's allowance for the others."""
-        return min(1.0, len(self.fits) * min(fit.p_value for fit in self.fits)) if self.fits else 1.0
+        return (
+            min(1.0, len(self.fits) * min(fit.p_value for fit in self.fits)) if self.fits else 1.0
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -147,11 +149,17 @@ class ResponseTypeBounds(Bounds):
         elif self.sharp:
             lines.append("  sharp: each end is reached by a model that fits")
         else:
-            reached = f"models reach {readable_range(self.inner)}" if self.inner else "no model was found"
+            reached = (
+                f"models reach {readable_range(self.inner)}" if self.inner else "no model was found"
+            )
             lines.append(f"  guaranteed, but perhaps too wide: {reached}")
-        lines.append(f"  method: {self.method}, on {self.rows:,} rows ({self.backend}, {self.device})")
+        lines.append(
+            f"  method: {self.method}, on {self.rows:,} rows ({self.backend}, {self.device})"
+        )
         lines += [f"  because: {self.reason}"] * bool(self.reason)
         lines += [f"  assuming: {self.assumptions}"] * bool(self.assumptions)
-        lines += [f"  members: {len(self.members):,}, listed in `effects`"] * (len(self.members) > 1)
+        lines += [f"  members: {len(self.members):,}, listed in `effects`"] * (
+            len(self.members) > 1
+        )
         lines += ["  graph: learned from these rows, and the answer rests on it"] * self.learned
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

@@ -67,14 +67,18 @@ def _question_behind(result: Bounds) -> Question:
             f"A tipping point is where an effect loses its sign, and {query} has none. Ask for a "
             "difference or a ratio of two terms."
         )
-    run = choose_run("auto" if result.backend == "native" else "reference", "cpu", result.seed, False)
+    run = choose_run(
+        "auto" if result.backend == "native" else "reference", "cpu", result.seed, False
+    )
     if isinstance(result, ResponseTypeBounds):
         assert isinstance(result.config, ResponseTypesConfig)
         evidence = result.counts, replace(result.assumptions, confounding=1.0), result.experiments
         question = Question(mixed, query, *evidence, result.config, run, result.efficiency)
     else:
         counts = getattr(result.lower_model.mechanisms, "counts", None)
-        question = Question(mixed, query, counts, Assumptions((), 1.0), (), ResponseTypesConfig(), run)
+        question = Question(
+            mixed, query, counts, Assumptions((), 1.0), (), ResponseTypesConfig(), run
+        )
     premises = Premises(mixed, question.assumptions)
     counted = [set(bag.names) for bag in question.counts.bags] if question.counts else []
     if not all(any(own.issuperset(bag) for own in counted) for bag in premises.bags([query])):

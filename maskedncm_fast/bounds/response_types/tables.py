@@ -72,7 +72,7 @@ class Tables:
         asked: tuple[Wiring, ...] = (),
         is_needed: bool = True,
     ) -> FittedDistrict | None:
-        """None if its table is too large. One that is not needed is fitted only if that is cheap."""
+        """None if its table is too large. One that is not needed is fitted only if cheap."""
         restrictions = self.restrictions(diagram, part)
         key = part, is_needed, restrictions.treatment, diagram if experiments else None
         if key not in self._fits:
@@ -97,4 +97,6 @@ def table_of_group(table: DistrictTable, group: Wiring, diagram: Diagram) -> np.
     sources = [source_of[name] for name in table.part.scope]
     index = [source if isinstance(source, int) else slice(None) for source in sources]
     left = [source for source in sources if not isinstance(source, int)]
-    return table.values[(slice(None), *index)].transpose(0, *(1 + left.index(a) for a in group.axes))
+    return table.values[(slice(None), *index)].transpose(
+        0, *(1 + left.index(a) for a in group.axes)
+    )

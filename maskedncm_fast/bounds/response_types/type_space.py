@@ -8,7 +8,7 @@ A variable's type is its whole response table. Two things keep the joint types f
   make up the *head*. Its table is cut into *slices* that no wiring reads together, so that the
   cheapest type can be found one slice at a time.
 
-A *piece* is a stratum, a head, a slice and a table for that slice. A type is a piece for each slice.
+A *piece* is a stratum, a head, a slice and a table for that slice. A type has one for each slice.
 """
 
 import math
@@ -55,7 +55,9 @@ class TypeSpace:
             self._choose_last(wirings)
         self.slices = self._count(self._slicing)
         most = self.strata * math.prod(map(self._most_types, part.names))
-        contexts = sum(self._count(_less([n for n, _ in w.outside], self._splitting)) for w in wirings)
+        contexts = sum(
+            self._count(_less([n for n, _ in w.outside], self._splitting)) for w in wirings
+        )
         if most * max(contexts, self.slices) > config.most_cells:
             raise TooLargeError
         self._tables = {name: self._list_tables(name) for name in part.names}
@@ -100,7 +102,9 @@ class TypeSpace:
     def _list_tables(self, name: str) -> np.ndarray:
         """[values of the parents that it reads, types]."""
         parents = self._read[name]
-        tables = unravel(np.arange(self._most_types(name)), [self.sizes[name]] * self._count(parents))
+        tables = unravel(
+            np.arange(self._most_types(name)), [self.sizes[name]] * self._count(parents)
+        )
         for axis, parent in enumerate(parents):
             if direction := self.restrictions.monotone.get((parent, name)):
                 grid = tables.reshape(*(self.sizes[own] for own in parents), -1)
@@ -176,7 +180,7 @@ class TypeSpace:
         return by_slice.min(axis=3).sum(axis=2)
 
     def cheapest(self, costs: np.ndarray, below: np.ndarray, most: int) -> np.ndarray:
-        """[types, slices]: the pieces of the cheapest types that cost less than their stratum's `below`."""
+        """[types, slices]: the pieces of the cheapest types, if under their stratum's `below`."""
         least = self.least_costs(costs)
         each = min(-(-most // self.strata), self.heads)
         heads = np.argpartition(least, each - 1, axis=1)[:, :each]

@@ -1,4 +1,4 @@
-"""The vertices of a program's polytope, seen from the few directions that a query can tell apart."""
+"""The vertices of a program's polytope, in the few directions that a query can tell apart."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def row_space(matrix: np.ndarray) -> np.ndarray:
 
 
 def projected_vertices(program: Program, directions: np.ndarray, deadline: Deadline) -> np.ndarray:
-    """Points of the program whose hull is its whole projection onto the orthonormal `directions`."""
+    """Points whose hull is the program's whole projection onto the orthonormal `directions`."""
 
     def furthest(direction: np.ndarray) -> np.ndarray:
         deadline.check()

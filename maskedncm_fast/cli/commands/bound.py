@@ -46,7 +46,9 @@ def add_bound_options(parser: argparse.ArgumentParser, method: str = "auto") -> 
     parser.add_argument("--graph", metavar="FILE", help="without it, one is learned from the table")
     parser.add_argument("--cpdag", action="store_true", help="use the graph's equivalence class")
     parser.add_argument(
-        "--method", default=method, help="auto, exact, attention, feedforward or sampled_dags"
+        "--method",
+        default=method,
+        help="auto, exact, attention, response_types, feedforward or sampled_dags",
     )
     parser.add_argument("--search", default="auto", help="auto, enumerate or policy")
     add_vectors_option(parser)
@@ -56,6 +58,20 @@ def add_bound_options(parser: argparse.ArgumentParser, method: str = "auto") -> 
         nargs="+",
         metavar=("FILE", "NAME=STATE"),
         help="a table and the intervention that it was drawn under; may be repeated",
+    )
+    parser.add_argument(
+        "--monotone",
+        action="append",
+        nargs="+",
+        metavar=("CAUSE", "EFFECT"),
+        help="raising the cause never lowers the effect, or with 'decreasing' after them, never "
+        "raises it; may be repeated",
+    )
+    parser.add_argument(
+        "--confounding",
+        type=float,
+        metavar="FACTOR",
+        help="the most by which hidden causes can multiply or divide the odds of treatment",
     )
     add_config_option(parser)
     add_job_options(parser)
@@ -97,6 +113,8 @@ def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
         "config": config_from(options, lambda: _config_class(options.method)),
         "vectors": vectors_from(options),
         "experiments": options.experiments and [_experiment(*e) for e in options.experiments],
+        "monotone": options.monotone,
+        "confounding": options.confounding,
         **learning_options(options),
         **table_options(options),
         **job_options(options),

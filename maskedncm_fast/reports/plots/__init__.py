@@ -6,6 +6,7 @@ from typing import Any
 from ..._core.errors import InputError, check_choice
 from . import checks, results
 from .graphs import draw_graph
+from .member_ranges import member_ranges
 
 __all__ = ["picture_kinds", "plot"]
 
@@ -15,6 +16,10 @@ _PICTURES: dict[str, dict[str, Callable[[Any], Any]]] = {
         "effects": results.possible_effects,
         "dags": results.extreme_dags,
         "training": results.training_curves,
+    },
+    "ResponseTypeBounds": {
+        "effects": member_ranges,
+        "graph": lambda bounds: draw_graph(bounds.graph),
     },
     "Structure": {
         "graph": results.learned_graph,
@@ -34,6 +39,7 @@ def plot(result: Any, kind: str | None = None) -> Any:
     Args:
         kind: For bounds, "effects" (the default), "dags" or "training". For a learned structure,
             "graph" (the default), "matrices" or "training". For a check, "graph" or "p_values".
+            For bounds under hidden causes, "effects" or "graph".
     """
     pictures = _pictures(result)
     if not pictures:

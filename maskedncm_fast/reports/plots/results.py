@@ -22,7 +22,7 @@ def possible_effects(bounds: Any) -> Any:
     effects = bounds.possible_effects
     values, rows = np.array([effect.value for effect in effects]), np.arange(len(effects))
     is_labelled = len(effects) <= _MOST_LABELLED_EFFECTS
-    labels = _parent_labels([dict(effect.parent_sets) for effect in effects]) if is_labelled else []
+    labels = parent_labels([dict(effect.parent_sets) for effect in effects]) if is_labelled else []
     width = 6.5 + 0.065 * max(map(len, labels), default=0)
     figure = new_figure(width, 1.9 + 0.22 * len(effects) if is_labelled else 5)
     axes = figure.subplots()
@@ -68,7 +68,7 @@ def _draw_ranges(axes: Any, bounds: Any) -> None:
         axes.axvspan(*bounds.worst_case, color=GREY, alpha=0.12, lw=0, label=label)
 
 
-def _parent_labels(choices: list[dict[str, tuple[str, ...]]]) -> list[str]:
+def parent_labels(choices: list[dict[str, tuple[str, ...]]]) -> list[str]:
     """Each target's parents, leaving out those that it has in every choice."""
     fixed = {t: set.intersection(*(set(c[t]) for c in choices)) for t in choices[0]}
     varying = [t for t in fixed if any(set(choice[t]) != fixed[t] for choice in choices)]
