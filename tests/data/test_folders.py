@@ -121,6 +121,10 @@ def test_a_table_that_is_left_out_is_named(tmp_path):
     ROWS.to_csv(tmp_path / "june.txt", index=False)
     with pytest.warns(mf.MaskedNCMWarning, match=r"not 'june\.txt'"):
         assert len(mf.read_table(tmp_path)) == 5
+    (tmp_path / "june.txt").unlink()
+    (tmp_path / "july.csv").symlink_to(tmp_path / "gone")
+    with pytest.warns(mf.MaskedNCMWarning, match=r"july\.csv.*lead nowhere"):
+        mf.read_table(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")

@@ -2,6 +2,7 @@
 
 import gzip
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -74,9 +75,11 @@ def test_what_spss_declares_missing_is_missing(tmp_path):
 @pytest.mark.parametrize("version", [114, 117, 118])
 def test_stata_as_pandas_writes_it(tmp_path, version):
     frame = pd.DataFrame({"n": [1, 2, 1], "x": [0.5, np.nan, 2], "k": pd.Categorical(list("bab"))})
+    frame["share"] = np.array([0.1, 0.2, 0.1], "float32")
     frame.to_stata(tmp_path / "t.dta", write_index=False, version=version)
     table = mf.read_table(tmp_path / "t.dta")
     pd.testing.assert_frame_equal(table, pd.read_stata(tmp_path / "t.dta"), check_dtype=False)
+    assert table["share"].dtype == "float32"
 
 
 def test_the_code_page_of_an_old_stata_file_is_named(tmp_path):
@@ -104,3 +107,17 @@ def test_errors_name_the_file_and_the_remedy(survey, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(mf.InputError, match=r"`stats` extra.*pip install pyreadstat"):
         mf.read_table(survey)
+
+
+def test_a_catalog_beside_a_sas_table_gives_its_labels(tmp_path, monkeypatch):
+    """No library writes these two formats, so their readers are stood in for."""
+    table = SimpleNamespace(
+        value_labels={}, variable_to_label={"voted": "YESNO"}, readstat_variable_types={}
+    )
+    catalog = SimpleNamespace(value_labels={"YESNO": {0.0: "no", 1.0: "yes"}})
+    monkeypatch.setattr(pyreadstat, "read_sas7bdat", lambda *_, **__: (SURVEY, table))
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_: (None, catalog))
+    (tmp_path / "t.sas7bdat").write_bytes(bytes(12) + b"\xc2\xea\x81\x60")
+    assert mf.read_table(tmp_path / "t.sas7bdat")["voted"].tolist()[:2] == [0, 1]
+    (tmp_path / "formats.sas7bcat").touch()
+    assert mf.read_table(tmp_path / "t.sas7bdat")["voted"].tolist()[:2] == ["no", "yes"]

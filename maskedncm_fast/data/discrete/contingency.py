@@ -8,15 +8,15 @@ _SPAN_PER_ROW = 8  # up to which keys are numbered through a table, which beats 
 
 
 def group_rows(
-    lines: Sequence[np.ndarray] | np.ndarray, sizes: Sequence[int], rows: int
+    columns: Sequence[np.ndarray] | np.ndarray, sizes: Sequence[int], rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows in sorted order. Returns each row's number, and one row of each."""
     key, span = np.zeros(rows, np.int64), 1
-    for line, size in zip(lines, sizes, strict=True):
+    for column, size in zip(columns, sizes, strict=True):
         if span > rows and span * size > _SPAN_PER_ROW * rows:
             key, span = _renumber(key, span)
         key *= size
-        key += line
+        key += column
         span *= size
     key, span = _renumber(key, span)
     examples = np.empty(span, np.int64)

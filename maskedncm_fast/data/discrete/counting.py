@@ -158,7 +158,7 @@ class _Tally:
         bags = []
         for names in maximal_groups([n for n in group if n in states] for group in self.groups):
             sizes, own = [len(states[n]) for n in names], [p.sparse(names) for p in self.pieces]
-            columns = [
+            columns: list[np.ndarray] = [
                 np.concatenate(
                     [
                         new[joint.codes[axis]]

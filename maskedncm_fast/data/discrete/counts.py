@@ -35,14 +35,14 @@ class JointCounts:
     @staticmethod
     def tally(
         names: Sequence[str],
-        lines: Sequence[np.ndarray],
+        arrays: Sequence[np.ndarray],
         sizes: Sequence[int],
         weights: np.ndarray | None,
     ) -> JointCounts:
-        numbers, examples = group_rows(lines, sizes, len(lines[0]))
+        numbers, examples = group_rows(arrays, sizes, len(arrays[0]))
         counts = np.bincount(numbers, weights).astype(float, copy=False)
         examples = examples[counts > 0]
-        codes = np.stack([line[examples] for line in lines])
+        codes = np.stack([array[examples] for array in arrays])
         return JointCounts(tuple(names), codes, counts[counts > 0])
 
 
@@ -114,8 +114,8 @@ class Counts:
         if (grid := self._grid(bag, names)) is not None:
             seen = grid.nonzero()
             return JointCounts(tuple(names), np.array(seen, bag.codes.dtype), grid[seen])
-        lines = [bag.codes[bag.names.index(name)] for name in names]
-        return JointCounts.tally(names, lines, [self.sizes[name] for name in names], bag.counts)
+        arrays = [bag.codes[bag.names.index(name)] for name in names]
+        return JointCounts.tally(names, arrays, [self.sizes[name] for name in names], bag.counts)
 
     def _grid(self, bag: JointCounts, names: Sequence[str]) -> np.ndarray | None:
         """The counts with an axis for each of `names`, if their bag is small."""
@@ -152,8 +152,8 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
         own_sizes = [sizes[column] for column in columns]
         cells = math.prod(own_sizes)
         if cells > min(_MOST_DENSE_CELLS, max(4096, 4 * table.rows)):
-            lines = [table.codes[column] for column in columns]
-            bags[names] = JointCounts.tally(names, lines, own_sizes, table.weights)
+            arrays = [table.codes[column] for column in columns]
+            bags[names] = JointCounts.tally(names, arrays, own_sizes, table.weights)
             continue
         # A pass widens all its columns to its widest, so the wide groups have their own.
         key = code_type(max(own_sizes)), cells_so_far // _MOST_CELLS_PER_PASS

@@ -86,9 +86,9 @@ def times_drawn(groups: int, seed: int, numbers: range) -> np.ndarray:
 
 
 def deal_rows(
-    table: Table, lines: Mapping[str, np.ndarray], states: Mapping[str, pd.Index], seed: int
+    table: Table, columns: Mapping[str, np.ndarray], states: Mapping[str, pd.Index], seed: int
 ) -> DealtRows:
-    """`lines` holds the codes of each variable in the table's rows."""
+    """`columns` holds the codes of each variable in the table's rows."""
     rows, weights, group, groups = _deal(table, np.random.default_rng([seed, _DEALING]))
 
     def pieces(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -100,7 +100,7 @@ def deal_rows(
         squares = None if weights is None else weights**2 / repeats
     else:
         squares = None if weights is None else weights**2 * (group < groups)
-    codes, measurements = pieces(lines), pieces(table.measurements)
+    codes, measurements = pieces(columns), pieces(table.measurements)
     return DealtRows(codes, states, measurements, weights, squares, group, groups, clusters, seed)
 
 

@@ -64,8 +64,10 @@ class Vectors(dict[str, tuple[str, ...]]):
             if node not in unusable:
                 codes = counts.sparse(columns).codes
                 refuse_too_many(node, codes.shape[1])
-                lines = zip(columns, codes, strict=True)
-                frames[node] = pd.DataFrame({c: counts.states[c].take(line) for c, line in lines})
+                arrays = zip(columns, codes, strict=True)
+                frames[node] = pd.DataFrame(
+                    {c: counts.states[c].take(array) for c, array in arrays}
+                )
                 states[node] = joint_labels(node, frames[node])
         bags = (self._joined_bag(bag, counts, owners, states) for bag in counts.bags)
         return replace(
@@ -84,15 +86,15 @@ class Vectors(dict[str, tuple[str, ...]]):
         states: Mapping[str, pd.Index],
     ) -> JointCounts | None:
         names = [n for n in dict.fromkeys(owners.get(c, c) for c in bag.names) if n in states]
-        lines: list[np.ndarray] = []
+        arrays: list[np.ndarray] = []
         for name in names:
             # Every bag holds every row, so each one sees the same joint states in the same order.
             columns = self.columns([name])
             own = [bag.codes[bag.names.index(column)] for column in columns]
-            line = group_rows(own, [counts.sizes[c] for c in columns], len(bag.counts))[0]
-            lines.append(line.astype(code_type(len(states[name]))))
+            array = group_rows(own, [counts.sizes[c] for c in columns], len(bag.counts))[0]
+            arrays.append(array.astype(code_type(len(states[name]))))
         sizes = [len(states[name]) for name in names]
-        return JointCounts.tally(names, lines, sizes, bag.counts) if names else None
+        return JointCounts.tally(names, arrays, sizes, bag.counts) if names else None
 
 
 def joint_labels(node: str, rows: pd.DataFrame) -> pd.Index:
@@ -111,4 +113,4 @@ def indexed_states(node: str, states: int, dimensions: int) -> pd.DataFrame:
     """Every state of a vector whose columns are called node[0], node[1] and so on."""
     digits = np.unravel_index(np.arange(states**dimensions), [states] * dimensions)
     kind = np.min_scalar_type(-states)
-    return pd.DataFrame({f"{node}[{i}]": line.astype(kind) for i, line in enumerate(digits)})
+    return pd.DataFrame({f"{node}[{i}]": array.astype(kind) for i, array in enumerate(digits)})

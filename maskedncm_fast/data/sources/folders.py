@@ -101,6 +101,8 @@ def _warn_of_doubtful_files(
             f"Only the CSV, TSV, Parquet and Arrow files in the folder {root} were read, and not "
             f"{listing(unread, 3)}. If those hold rows of the table, convert or rename them."
         )
+    if broken := [str(path) for path in root.rglob("[!._]*") if not path.exists()]:
+        warnings.add(f"The links {listing(broken, 3)} lead nowhere, so their rows were left out.")
     if (root / "_delta_log").is_dir():
         warnings.add(
             "The folder is a Delta table, whose log was not read, so rows that it has replaced or "

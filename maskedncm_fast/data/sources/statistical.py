@@ -41,6 +41,9 @@ def statistical_batches(kind: str, path: Path, request: ReadRequest) -> Iterator
                 f"This file is damaged, or its text is in another encoding ({error}). Export it "
                 "again, or give TableFile(path, encoding=...) (--encoding)."
             ) from None
+        # Widened to float64, a stored 0.1 would no longer be the state 0.1.
+        narrow = [name for name in frame if about.readstat_variable_types.get(name) == "float"]
+        frame = frame.astype(dict.fromkeys(narrow, "float32"))
         return frame, {name: labels.get(key, {}) for name, key in about.variable_to_label.items()}
 
     header = list(read(metadataonly=True)[0].columns)
