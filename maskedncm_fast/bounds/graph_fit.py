@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 
 import numpy as np
@@ -23,7 +24,7 @@ from .response_types.premises import Premises
 
 # Nobody asked for these tests, so they must be quick and their false alarms rare.
 _SIGNIFICANCE = 0.001
-_MOST_TESTS, _MOST_GIVEN, _MOST_CELLS = 32, 16, 2**17
+_MOST_TESTS, _MOST_GIVEN, _MOST_CELLS = 24, 16, 2**17
 
 Variables = tuple[tuple[str, ...], ...]  # a query's targets, and what it observes
 
@@ -70,14 +71,19 @@ class FitTests:
         self, sizes: Mapping[str, int], rows: float, coarse: set[str]
     ) -> tuple[dict[Variables, list[int]], list[Independence]]:
         """The places of each query's tests, in a list of them all."""
+
+        @cache
+        def strata(given: tuple[str, ...]) -> float:
+            is_usable = coarse.isdisjoint(given)
+            return is_usable * min(math.prod(sizes.get(name, 0) for name in given), rows)
+
         places: dict[Independence, int] = {}
         chosen: dict[Variables, list[int]] = {}
         for key, tests in self._tests.items():
             chosen[key], cells = [], 0.0
             for test in tests:
-                strata = math.prod([sizes.get(name, 0) for name in test.given])
-                own = min(strata, rows) * sizes.get(test.a, 0) * sizes.get(test.b, 0)
-                if own and cells < _MOST_CELLS and coarse.isdisjoint(test.given):
+                own = strata(test.given) * sizes.get(test.a, 0) * sizes.get(test.b, 0)
+                if own and cells < _MOST_CELLS:
                     chosen[key].append(places.setdefault(test, len(places)))
                     cells += own
         return chosen, list(places)

@@ -31,6 +31,7 @@ class DagClass:
         self.pdag = graph._as_class()
         self._members: dict[tuple[tuple[str, ...], ...], list[Member]] = {}
         self._ancestors: dict[tuple[tuple[str, ...], ...], tuple[str, ...]] = {}
+        self._last_dag: tuple[object, Dag] = None, {}
         self._verdicts: dict[tuple[tuple[str, ...], int], bool] = {}
 
     @cached_property
@@ -122,9 +123,17 @@ class DagClass:
         return self._verdicts[names, most]
 
     def each_member(self, query: Query) -> Iterator[Member]:
-        scope = self.scope(query)
-        for oriented in self.pdag.orientations_at(self.numbers(query.targets)):
-            yield self._member_of(oriented, query, scope)
+        scope, targets = self.scope(query), self.numbers(query.targets)
+        if any(self.pdag.neighbours[target] for target in targets):
+            for oriented in self.pdag.orientations_at(targets):
+                yield self._member_of(oriented, query, scope)
+            return
+        # Queries of a sweep often differ only in a target that has no choice of parents.
+        key, dag = self._last_dag
+        if key != (scope, query.observed):
+            dag = self._member_of(self.pdag, query, scope).dag
+            self._last_dag = (scope, query.observed), dag
+        yield Member(tuple((target, dag[target]) for target in query.targets), dag)
 
     def member_with(
         self, query: Query, parents: Mapping[str, tuple[str, ...]], first: Arc | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -170,17 +171,17 @@ class Query:
         vars(query).update(terms=terms, is_ratio=is_ratio)  # as the class is frozen
         return query
 
-    @property
+    @cached_property
     def targets(self) -> tuple[str, ...]:
         """The variables that are intervened on."""
         return tuple(sorted({name for term in self.terms for name in term.targets}))
 
-    @property
+    @cached_property
     def is_counterfactual(self) -> bool:
         """Whether it has a variable such as y[x=1]."""
         return any(term.worlds for term in self.terms)
 
-    @property
+    @cached_property
     def observed(self) -> tuple[str, ...]:
         """The outcomes and the conditions."""
         return tuple(sorted({name for term in self.terms for name in term.observed_names}))

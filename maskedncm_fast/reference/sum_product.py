@@ -13,9 +13,9 @@ def sum_product(
 ) -> np.ndarray | None:
     """The factors' product, summed over all but the first `kept` variables; None past a limit."""
     scopes = [scope for scope, _ in factors]
-    work, order = _greedy_order(sizes, scopes, kept, True, most_cells)
-    if work > 1e5:
-        other = _greedy_order(sizes, scopes, kept, False, most_cells)
+    work, order = _greedy_order(sizes, scopes, kept, False, most_cells)
+    if work > 1e4:
+        other = _greedy_order(sizes, scopes, kept, True, most_cells)
         work, order = other if other[0] < work else (work, order)
     if work > most_work:
         return None

@@ -21,6 +21,8 @@ namespace {
 
 using Scope = std::vector<int>;
 
+constexpr double kWorthPlanning = 1e4;  // under which counting fill-in costs more than it saves
+
 struct Factor {
   Scope scope;
   const double* table;
@@ -175,9 +177,9 @@ int64_t sum_product(In<int64_t> sizes, In<int64_t> scope_offsets, In<int64_t> sc
     connect(neighbours, factors[f].scope);
   }
 
-  Plan plan = greedy_plan(neighbours, sizes, int(kept), true, most_cells);
-  if (plan.work > 1e5) {
-    Plan other = greedy_plan(neighbours, sizes, int(kept), false, most_cells);
+  Plan plan = greedy_plan(neighbours, sizes, int(kept), false, most_cells);
+  if (plan.work > kWorthPlanning) {
+    Plan other = greedy_plan(neighbours, sizes, int(kept), true, most_cells);
     if (other.work < plan.work) plan = std::move(other);
   }
   if (plan.work > most_work) return 0;
