@@ -95,6 +95,33 @@ Plan greedy_plan(std::vector<Scope> neighbours, In<int64_t> sizes, int kept, boo
   return plan;
 }
 
+// One line of a sum of products of `count` factors. With few, each product stays in a register.
+template <int fixed_count>
+void sum_line(int64_t count, const double* const* starts, const std::int32_t* offsets,
+              const int64_t* strides, int64_t terms, int64_t line, double* __restrict sums) {
+  if (fixed_count) count = fixed_count;
+  // Four cells at a time, so that their additions overlap. The last few may be done twice.
+  constexpr int kCells = 4;
+  for (int64_t first = 0; first < line; first += kCells) {
+    int64_t cells[kCells];
+    double totals[kCells] = {};
+    MASKEDNCM_UNROLL
+    for (int j = 0; j < kCells; ++j) cells[j] = std::min(first + j, line - 1);
+    for (int64_t term = 0; term < terms; ++term) {
+      double products[kCells] = {1, 1, 1, 1};
+      _Pragma("GCC unroll 3") for (int64_t f = 0; f < count; ++f) {
+        const double* table = starts[f] + term * strides[f];
+        MASKEDNCM_UNROLL
+        for (int j = 0; j < kCells; ++j) products[j] *= table[offsets[f * line + cells[j]]];
+      }
+      MASKEDNCM_UNROLL
+      for (int j = 0; j < kCells; ++j) totals[j] += products[j];
+    }
+    MASKEDNCM_UNROLL
+    for (int j = 0; j < kCells; ++j) sums[cells[j]] = totals[j];
+  }
+}
+
 // out[scope] = the product of `factors`, summed over `summed` (-1 for none).
 void multiply(const std::vector<Factor>& factors, const Scope& scope, int summed, In<int64_t> sizes,
               double* out) {
@@ -123,8 +150,11 @@ void multiply(const std::vector<Factor>& factors, const Scope& scope, int summed
   }
 
   const int64_t terms = summed < 0 ? 1 : sizes[summed];
+  const auto sum = count == 1   ? sum_line<1>
+                   : count == 2 ? sum_line<2>
+                   : count == 3 ? sum_line<3>
+                                : sum_line<0>;
   parallel_for(lines, 1 + (1 << 15) / (line * terms), [&](int64_t begin, int64_t end, int) {
-    std::vector<double> products(line);
     std::vector<const double*> starts(count);
     for (int64_t index = begin; index < end; ++index) {
       for (int64_t f = 0; f < count; ++f) starts[f] = factors[f].table;
@@ -132,18 +162,8 @@ void multiply(const std::vector<Factor>& factors, const Scope& scope, int summed
         const int64_t state = rest % sizes[scope[axis]];
         for (int64_t f = 0; f < count; ++f) starts[f] += state * strides[axis * count + f];
       }
-      double* __restrict sums = out + index * line;
-      std::fill_n(sums, line, 0.0);
-      for (int64_t term = 0; term < terms; ++term) {
-        double* __restrict product = products.data();
-        std::fill_n(product, line, 1.0);
-        for (int64_t f = 0; f < count; ++f) {
-          const double* table = starts[f] + term * strides[axes * count + f];
-          const std::int32_t* own = &offsets[f * line];
-          for (int64_t i = 0; i < line; ++i) product[i] *= table[own[i]];
-        }
-        for (int64_t i = 0; i < line; ++i) sums[i] += product[i];
-      }
+      sum(count, starts.data(), offsets.data(), strides.data() + axes * count, terms, line,
+          out + index * line);
     }
   });
 }

@@ -118,7 +118,7 @@ def sort_states(states: pd.Index, codes: np.ndarray) -> tuple[pd.Index, np.ndarr
         order = states.argsort()
     except TypeError:  # numbers beside text
         order = np.argsort([f"{type(state).__name__} {state}" for state in states])
-    return states[order], np.argsort(order).astype(code_type(len(states)))[codes]
+    return states[order], np.argsort(order).astype(code_type(len(states))).take(codes)
 
 
 def code_type(states: int) -> type:
