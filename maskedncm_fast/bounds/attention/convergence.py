@@ -41,8 +41,8 @@ def _match_counts(fit: AttentionFit, observed: Observed) -> Task[np.ndarray]:
 
     Returns each family's misfit.
     """
-    config, batches = fit.config, fit.batches(observed)
-    stretch = min(max(len(observed.totals) / fit.batch_rows, 1), 9) ** 0.5
+    config, batches = fit.config, fit.batches(observed, fit.batch_rows())
+    stretch = min(max(len(observed.totals) / fit.batch_rows(), 1), 9) ** 0.5
     steps, done, best = min(round(config.steps * stretch), config.most_steps), 0, math.inf
     while True:
         yield from fit.train(observed, batches, one_cycle(steps))

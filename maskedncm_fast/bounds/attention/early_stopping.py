@@ -47,11 +47,12 @@ def stop_early(
 
     Returns each family's misfit and its prior count.
     """
-    config, batches = fit.config, fit.batches(observed, left_out=rows[0])
+    config, size = fit.config, fit.batch_rows(per_state=1.5)  # averaging allows smaller batches
+    batches = fit.batches(observed, size, left_out=rows[0])
     fit.network = network = _start(fit)  # a search may have trained on the held-out rows
     watched, is_held_out = observed.take(rows.ravel()), np.arange(rows.size) < rows.shape[1]
     # The running average must span a few passes over the rows, or it would add noise of its own.
-    passes = math.ceil(4 * len(observed.totals) / fit.batch_rows)
+    passes = math.ceil(2 * len(observed.totals) / size)
     first = min(max(config.steps // 10, passes), config.steps)
     most = math.ceil(0.75 * config.most_steps)
 
@@ -70,7 +71,7 @@ def stop_early(
 
     network.steps_done, network.state, residuals = best
     steps = min(max(network.steps_done, 2 * first) // 3, config.most_steps - done)
-    yield from _train(fit, observed, fit.batches(observed), steps, decay)
+    yield from _train(fit, observed, fit.batches(observed, size), steps, decay)
     final = yield from fit.residuals(observed, fit.median_noise)
     # Rows that were trained on flatter the network, but they also speak for the common rows.
     prior_counts = np.minimum(residuals.prior_counts(is_held_out), final.prior_counts())

@@ -34,8 +34,6 @@ class AttentionFit:
         arguments = {name: getattr(config, name) for name in sizes}
         self.architecture = Architecture(self.layout.sizes, **arguments)
         self.network = FlatNetwork(self.architecture, initial_weights(self.architecture, run.seed))
-        # Every state's token is computed in every step, so a smaller batch would save little.
-        self.batch_rows = max(config.batch_rows, 3 * sum(self.layout.sizes))
         self.losses: list[float] = []
         # Each use has its own stream, so that it does not matter how many steps a call takes.
         self._noise_rng, table_rng, self._batch_rng = (
@@ -51,7 +49,7 @@ class AttentionFit:
         config, observed = self.config, self.layout.observed(families, _MOST_ROWS_IN_SEARCH)
         cycle = one_cycle(config.policy_iterations * config.steps_per_iteration)
         rates = cycle[round(share_done * len(cycle)) :][: config.steps_per_iteration]
-        yield from self.train(observed, self.batches(observed), rates)
+        yield from self.train(observed, self.batches(observed, self.batch_rows()), rates)
 
     def excess_losses(self, families: Sequence[Family]) -> Task[list[float]]:
         """Each family's negative log-likelihood for a row of data, above that of its counts."""
@@ -63,12 +61,18 @@ class AttentionFit:
         by_row = observed.row_sums(terms) * observed.totals * observed.scales
         return (np.bincount(observed.families, by_row) / self.layout.counts.total).tolist()
 
-    def batches(self, observed: Observed, left_out: np.ndarray | None = None) -> WeightedBatches:
+    def batch_rows(self, per_state: float = 3) -> int:
+        """Every state's token is computed in every step, so a smaller batch would save little."""
+        return max(self.config.batch_rows, int(per_state * sum(self.layout.sizes)))
+
+    def batches(
+        self, observed: Observed, size: int, left_out: np.ndarray | None = None
+    ) -> WeightedBatches:
         weights = np.minimum(observed.totals, self.config.count_ceiling or math.inf)
         weights *= observed.scales
         if left_out is not None:
             weights[left_out] = 0
-        return WeightedBatches(weights / weights.sum(), self.batch_rows)
+        return WeightedBatches(weights / weights.sum(), size)
 
     def train(
         self,
