@@ -53,7 +53,7 @@ class FitTests:
         sizes = {name: len(states) for name, states in table.states.items()}
         rows = table.rows if table.repeats is None else table.repeats.sum()
         chosen, tests = self._affordable(sizes, rows, set())
-        return self._misfits(chosen, tests, run_tests(table, tests, self._run))
+        return self._misfits(chosen, tests, run_tests(table, tests, self._run, only_small=True))
 
     def misfits_in_counts(self, counts: Counts, binned: set[str]) -> dict[Variables, str]:
         """The same from a stream, which cannot hold its `binned` columns fixed finely enough."""
@@ -64,7 +64,7 @@ class FitTests:
             bag = counts.sparse(test.names)
             states = {name: counts.states[name] for name in bag.names}
             table = Table(bag.names, states, list(bag.codes), bag.counts, repeats=bag.counts)
-            found[number] = run_tests(table, [test], self._run)[0]
+            found[number] = run_tests(table, [test], self._run, only_small=True)[0]
         return self._misfits(chosen, tests, found)
 
     def _affordable(

@@ -84,7 +84,8 @@ def open_study(
         )
         table = in_own_units(table, uses)
         table = with_vector_nodes(table, vectors)
-        counts, misfits = count_table(table, bags, run.backend), tests.misfits_in_table(table)
+        counts = count_table(table, bags, run.backend, tests.groups)
+        misfits = tests.misfits_in_table(table)
         finer = {
             name: vectors.joined(_finer_counts(table, name, counts, run.backend))
             for name in needed.intersection(table.continuous)

@@ -34,22 +34,26 @@ def implied_independences(graph: Graph) -> list[Independence]:
             "which way the undirected ones point. Orient them."
         )
     # All the members of a class imply the same independences, so one stands for them.
-    parents = DagClass(Graph(graph.nodes, graph.directed, graph.undirected)).one_member
-    dag = nx.DiGraph(parents).reverse()
-    dag.add_edges_from((edge, end) for edge in graph.bidirected for end in edge)
+    hides = bool(graph.bidirected or graph.latent)
+    drawn = Graph(graph.nodes, graph.directed, graph.undirected) if hides else graph
+    parents = DagClass(drawn).one_member
     measured = [name for name in parents if name not in graph.latent]
-    usable, found = set(measured), []
-    for place, b in enumerate(measured):
-        is_confounded = not usable.issuperset(dag.pred[b])
-        for a in measured[:place]:
-            if a in parents[b]:
-                continue
-            given = parents[b]
-            if is_confounded:
-                given = nx.find_minimal_d_separator(dag, a, b, restricted=usable)
-            if given is not None:
-                found.append(Independence(a, b, tuple(sorted(given))))
-    return found
+    found = [
+        Independence(a, b, parents[b])
+        for place, b in enumerate(measured)
+        for a in measured[:place]
+        if a not in parents[b]
+    ]
+    if not hides:
+        return found
+    dag, usable, separated = nx.DiGraph(parents).reverse(), set(measured), []
+    dag.add_edges_from((edge, end) for edge in graph.bidirected for end in edge)
+    for a, b, given in found:
+        if not usable.issuperset(dag.pred[b]):
+            given = nx.find_minimal_d_separator(dag, a, b, restricted=usable)
+        if given is not None:
+            separated.append(Independence(a, b, tuple(sorted(given))))
+    return separated
 
 
 def independences_near(dag_class: DagClass, query: Query) -> Iterator[Independence]:

@@ -13,7 +13,7 @@ from ..data.discrete.vectors import Vectors
 from ..data.options import TableOptions
 from ..data.sources.frames import open_table
 from ..graphs.graph import Graph
-from .independences import implied_independences
+from .independences import Independence, implied_independences
 from .p_values import rejected, run_tests
 from .result import GraphCheck
 
@@ -33,22 +33,25 @@ def check_graph(
     )
     table = with_vector_nodes(cut_at_quantiles(table, "For the tests"), owners)
 
-    tests = pd.DataFrame(independences, columns=["a", "b", "given"])
-    tests["p_value"], tests["size"] = run_tests(table, independences, run).T
-    tests["rejected"] = rejected(tests["p_value"].to_numpy(), significance)
-    tests = tests.sort_values(["p_value", "size"], ascending=[True, False], ignore_index=True)
+    p_values, sizes = run_tests(table, independences, run).T
+    order, is_rejected = np.lexsort((-sizes, p_values)), rejected(p_values, significance)
+    ranked = [independences[place] for place in order]
+    tests = pd.DataFrame(
+        {name: [getattr(test, name) for test in ranked] for name in Independence._fields}
+        | {"p_value": p_values[order], "size": sizes[order], "rejected": is_rejected[order]}
+    )
 
     notes = list(table.notes)
     if not independences:
         warnings.add("The graph implies no independence, so no table could contradict it.")
-    if empty := int(tests["size"].isna().sum()):
+    if empty := int(np.isnan(sizes).sum()):
         (warnings.add if 2 * empty > len(tests) else notes.append)(
             f"{empty:,} of the {len(tests):,} tests had nothing to compare, because too few rows "
             "agree on the given variables and differ in both of the others."
         )
     if table.clusters is not None and (clusters := table.clusters.max() + 1) < _FEW_CLUSTERS:
         warnings.add(f"With only {clusters} clusters, the tests can miss even a strong dependence.")
-    held = set().union(*tests["given"][tests["rejected"]])
+    held = {name for test in ranked[: is_rejected.sum()] for name in test.given}
     if binned := sorted(held.intersection(table.continuous)):
         warnings.add(
             f"Some rejected tests hold {listing(binned)} fixed only to within a narrow bin. That "

@@ -7,7 +7,7 @@ steady dependence when each stratum holds only a few rows.
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -25,17 +25,22 @@ from .surveys import deal_into_groups, survey_statistics
 
 _MOST_TESTED_STATES = 64
 _MOST_CELLS = 2**22  # of the tables that are held at once
-_TESTS_PER_PASS = 256
+_TESTS_PER_PASS = 1024
 
 
-def run_tests(table: Table, tests: Sequence[Independence], run: Run) -> np.ndarray:
-    """[tests, (p-value, size)]. The size is NaN where the rows have nothing to compare."""
+def run_tests(
+    table: Table, tests: Sequence[Independence], run: Run, only_small: bool = False
+) -> np.ndarray:
+    """[tests, (p-value, size)]. The size is NaN where the rows have nothing to compare.
+
+    With `only_small`, a p-value above 0.001 may be given as 1.
+    """
     rows = table.rows if table.weights is None else float(table.weights.sum())
     table, tests = _with_testable_states(table, tests, rows)
     groups = None
     if table.clusters is not None or table.efficiency < 1 - 1e-9:
         table, groups = deal_into_groups(table, run.seed)
-    tester, parts = _Tester(table, run), [np.empty((0, 2))]
+    tester, parts = _Tester(table, run, only_small), [np.empty((0, 2))]
     with progress_bar("Testing", len(tests), run.progress, "test") as bar:
         for start in range(0, len(tests), _TESTS_PER_PASS):
             own = tests[start : start + _TESTS_PER_PASS]
@@ -88,35 +93,46 @@ def _with_testable_states(
 class _Tester:
     """Its two ways of testing each give the p-values, and the statistics less their means."""
 
-    def __init__(self, table: Table, run: Run) -> None:
+    def __init__(self, table: Table, run: Run, only_small: bool) -> None:
         self.table, self.backend = table, run.backend
+        self.tail = partial(_tail, only_small=only_small)
         self.sizes = {name: len(states) for name, states in table.states.items()}
         self.strata = lru_cache(maxsize=1)(self._strata)
 
     def independent_rows(self, tests: Sequence[Independence]) -> tuple[np.ndarray, np.ndarray]:
         table, sizes, statistics = self.table, self.sizes, np.empty((len(tests), 6))
-        most = min(max(4096, 4 * table.rows), 4 * _MOST_CELLS // _TESTS_PER_PASS)
+        most = min(max(4096, 4 * table.rows), _MOST_CELLS // 64)
         place = {name: column for column, name in enumerate(table.names)}
-        dense, groups, shapes = [], [], []
+        dense, shapes, groups, room = [], [], {}, 4 * _MOST_CELLS
         for number, test in enumerate(tests):
             shape = math.prod(map(sizes.__getitem__, test.given)), sizes[test.a], sizes[test.b]
-            if math.prod(shape) <= most:
+            if (cells := math.prod(shape)) <= most and cells <= room:
+                room -= cells
                 dense.append(number)
-                groups.append([place[name] for name in test.names])
                 shapes.append(shape)
+                if (names := test.names) not in table.counted_ahead:
+                    groups[names] = [place[name] for name in names]
             else:
-                cells = self._occupied_cells(test, 0, 1)[0]
-                found = independence_statistics([cells.ravel()], [cells.shape], self.backend)
+                own = self._occupied_cells(test, 0, 1)[0]
+                found = independence_statistics([own.ravel()], [own.shape], self.backend)
                 statistics[number] = found[0]
-        if dense:
+        counted = table.counted_ahead
+        if groups:
             own_sizes = [sizes[name] for name in table.names]
-            tables = count_cells(table.codes, own_sizes, groups, table.weights, self.backend)
+            tables = count_cells(
+                table.codes, own_sizes, [*groups.values()], table.weights, self.backend
+            )
+            counted = counted | dict(zip(groups, tables, strict=True))
+        if dense:
+            tables = [counted[tests[number].names] for number in dense]
             statistics[dense] = independence_statistics(tables, shapes, self.backend)
 
         deviance, mean, variance, third, pooled, freedom = statistics.T
         # The three cumulants understate the tail of one rare cell, which one degree bounds.
-        anywhere = np.maximum(_tail(deviance - mean, variance, third), _tail(deviance - 1, 2, 8))
-        steady = _tail(pooled - freedom, 2 * freedom, 8 * freedom)
+        anywhere, ones = self.tail(deviance - mean, variance, third), np.ones(len(tests))
+        if anywhere.min() < 1:
+            anywhere = np.maximum(anywhere, self.tail(deviance - 1, 2 * ones, 8 * ones))
+        steady = self.tail(pooled - freedom, 2 * freedom, 8 * freedom)
         excess = np.where(freedom > 0, deviance - mean, np.nan)
         return _combined(tests, anywhere, steady), excess
 
@@ -127,7 +143,7 @@ class _Tester:
         statistics = [survey_statistics(self._occupied_cells(t, groups, count)) for t in tests]
         anywhere, steady = np.transpose(statistics, (1, 2, 0))
         excess = np.where(anywhere[1] > 0, anywhere[0], np.nan)
-        return _combined(tests, _tail(*anywhere), _tail(*steady)), excess
+        return _combined(tests, self.tail(*anywhere), self.tail(*steady)), excess
 
     def _occupied_cells(
         self, test: Independence, groups: np.ndarray | int, count: int
@@ -157,13 +173,18 @@ def _combined(
 
 
 def _tail(
-    excess: np.ndarray, variance: np.ndarray | float, third: np.ndarray | float
+    excess: np.ndarray, variance: np.ndarray, third: np.ndarray, only_small: bool
 ) -> np.ndarray:
     """The upper tail of the shifted and scaled chi-squared law that has these cumulants."""
-    from scipy.special import chdtrc  # only now, as it is slow to import
-
-    varies = np.asarray(variance) > 1e-9
-    variance = np.where(varies, variance, 1)
+    is_wanted = variance > 1e-9
+    variance = np.where(is_wanted, variance, 1)
     scale = np.maximum(third / (4 * variance), 1e-3 * np.sqrt(variance))
     freedom = variance / (2 * scale**2)
-    return np.where(varies, chdtrc(freedom, np.maximum(freedom + excess / scale, 0)), 1)
+    statistic = np.maximum(freedom + excess / scale, 0)
+    if only_small:  # by Fisher's approximation, which usually spares `bound` a slow import
+        is_wanted &= np.sqrt(2 * statistic) - np.sqrt(np.maximum(2 * freedom - 1, 0)) > 3
+    if not is_wanted.any():
+        return np.ones(len(excess))
+    from scipy.special import chdtrc
+
+    return np.where(is_wanted, chdtrc(freedom, statistic), 1)

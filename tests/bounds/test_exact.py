@@ -208,4 +208,5 @@ def test_one_dag_gives_a_point_and_a_warning_only_if_it_has_equivalents():
     assert result.lower == result.upper and len(result.warnings) == 1
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        mf.bound(frame, nx.DiGraph([("X", "Y"), ("Z", "Y")]), "P(Y=1 | do(X=0))")
+        unrelated = frame.assign(Z=np.arange(len(frame)) % 2)
+        mf.bound(unrelated, nx.DiGraph([("X", "Y"), ("Z", "Y")]), "P(Y=1 | do(X=0))")

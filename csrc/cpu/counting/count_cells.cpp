@@ -20,7 +20,8 @@
 namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
-constexpr int64_t kMostBitSetCells = 128, kMostDepth = 8, kNoTile = -1;
+constexpr int64_t kMostBitSetCells = kVectorBytes >= 64 ? 256 : 128;
+constexpr int64_t kMostDepth = 8, kNoTile = -1;
 // One core fills the memory bus only with several columns, and many rows of each, on their way.
 constexpr int64_t kStreams = 4, kRowsAhead = 2048;
 // How much of the next tile is fetched early, so that it stays in the second level of cache.

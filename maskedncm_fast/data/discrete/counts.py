@@ -21,6 +21,7 @@ from .table import Table
 _MOST_DENSE_CELLS = 2**20
 # The tables of one native pass are held at once, once for each thread.
 _MOST_CELLS_PER_PASS = 2**22
+_MOST_CELLS_AHEAD = 256
 _MOST_GRID_CELLS, _MOST_GRID_AXES = 1024, 10  # a bag this small is also kept as a dense array
 
 
@@ -134,8 +135,16 @@ class Counts:
         return {}
 
 
-def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBackend) -> Counts:
-    """Count each group of columns, less any that the table lacks."""
+def count_table(
+    table: Table,
+    groups: Iterable[Sequence[str]],
+    backend: ChosenBackend,
+    ahead: Iterable[tuple[str, ...]] = (),
+) -> Counts:
+    """Count each group of columns, less any that the table lacks.
+
+    The small groups among `ahead` are counted in the same pass, and left with the table.
+    """
     position = {name: column for column, name in enumerate(table.names)}
     sizes = [len(table.states[name]) for name in table.names]
     bags: dict[tuple[str, ...], JointCounts] = {}
@@ -159,9 +168,18 @@ def count_table(table: Table, groups: Iterable[Sequence[str]], backend: ChosenBa
         key = code_type(max(own_sizes)), cells_so_far // _MOST_CELLS_PER_PASS
         passes.setdefault(key, {})[names] = columns
         cells_so_far += cells
+    small = {}
+    for names in filter(set(position).issuperset, ahead):
+        columns = [position[name] for name in names]
+        if math.prod([sizes[column] for column in columns]) <= _MOST_CELLS_AHEAD:
+            small[names] = columns
     for (kind, _), batch in passes.items():
-        tables = count_cells(table.codes, sizes, list(batch.values()), table.weights, backend)
-        for (names, columns), counts in zip(batch.items(), tables, strict=True):
+        tables = count_cells(
+            table.codes, sizes, [*batch.values(), *small.values()], table.weights, backend
+        )
+        table.counted_ahead.update(zip(small, tables[len(batch) :], strict=True))
+        small = {}
+        for (names, columns), counts in zip(batch.items(), tables, strict=False):
             seen = np.flatnonzero(counts)
             codes: np.ndarray = unravel(seen, [sizes[column] for column in columns]).astype(kind)
             bags[names] = JointCounts(names, codes, counts[seen])

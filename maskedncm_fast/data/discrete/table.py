@@ -63,6 +63,11 @@ class Table:
     def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(self.names, self.codes, strict=True))
 
+    @cached_property
+    def counted_ahead(self) -> dict[tuple[str, ...], np.ndarray]:
+        """Flat contingency tables that `count_table` made in passing, by their columns."""
+        return {}
+
 
 def load_table(
     data: Any,
