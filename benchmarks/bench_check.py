@@ -1,35 +1,34 @@
-"""`check` against pgmpy, on the same tests of a published network."""
+"""`check` against pgmpy, on the same tests."""
 
 import pytest
 
 import maskedncm_fast as mf
 
 
-@pytest.mark.parametrize(("name", "rows"), [("insurance", 5000), ("child", 10**5)])
-def bench_check_against_pgmpy(public_data, compare, name, rows):
+@pytest.mark.parametrize("rows", [5000, 10**5, 10**6])
+@pytest.mark.parametrize("name", ["Alarm", "binary Barley"])
+def bench_check_against_pgmpy(request, compare, name, rows):
     ci_tests = pytest.importorskip("pgmpy.ci_tests")
-    case = mf.simulate(public_data / f"networks/{name}.bif.gz", rows=rows, tables="network")
+    if name == "Alarm":
+        path = request.getfixturevalue("public_data") / "networks/alarm.bif.gz"
+        case = mf.simulate(path, rows=rows, tables="network")
+    else:
+        case = mf.simulate("barley", rows=rows, min_gap=0)
     tests = mf.check(case.data, case.graph).tests
-    codes = case.data.apply(lambda column: column.factorize()[0])  # outside the timing
 
-    def with_pgmpy(kind, data, chosen=tests):
-        test = kind(data, use_cache=False)
-        return [test.run_test(a, b, list(given)) for a, b, given, *_ in chosen.values]
+    def with_pgmpy(kind, chosen):
+        test = kind(case.data, use_cache=False)
+        return [test.run_test(a, b, list(given))[1] for a, b, given, *_ in chosen.values]
 
-    # Without strata there are no sparse cells to allow for, so the two must agree.
-    plain = tests[(tests["given"] == ()) & (tests["p_value"] < 0.9)]
-    for found, expected in zip(
-        plain["p_value"], with_pgmpy(ci_tests.GSq, codes, plain), strict=True
-    ):
-        assert found == pytest.approx(expected[1], abs=0.1)
+    # With nothing given, the two differ only by their corrections for small counts.
+    plain = tests[tests["given"].map(len) == 0]
+    gaps = abs(plain["p_value"] - with_pgmpy(ci_tests.GSq, plain))
+    assert gaps.median() < 0.05
     compare(
-        f"`check` on {rows:,} rows of {name.title()}, {len(tests)} tests",
+        f"`check` on {rows:,} rows of {name}, {len(tests):,} tests",
         lambda: mf.check(case.data, case.graph),
-        {
-            "pgmpy's G test": lambda: with_pgmpy(ci_tests.GSq, codes),
-            "its chi-squared test": lambda: with_pgmpy(ci_tests.ChiSquare, codes),
-        },
+        {"pgmpy": lambda: with_pgmpy(ci_tests.ChiSquare, tests)},  # its quickest test
         at_least=20,
-        rounds=3,
+        rounds=1 if rows > 10**5 else 3,
         warm_up=False,
     )

@@ -73,12 +73,12 @@ def plain_states(states: pd.Index) -> pd.Index:
 
 
 def _encode_small_numbers(
-    column: pd.Series, slot: np.ndarray
+    column: pd.Series | np.ndarray, slot: np.ndarray
 ) -> tuple[pd.Index, np.ndarray] | None:
     dtype = column.dtype
     if not isinstance(dtype, np.dtype) or not dtype.isnative or dtype.char not in "?bBhHiIlqfd":
         return None
-    values = np.asarray(column.array)
+    values = np.asarray(column.array if isinstance(column, pd.Series) else column)
     if not values.flags.c_contiguous or not values.flags.aligned:
         values = values.copy()
     if dtype.itemsize == 1:
@@ -98,18 +98,16 @@ def _counting_numbers(count: int, dtype: np.dtype) -> pd.Index:
 def _encode_categorical(
     name: str, column: pd.Series, slot: np.ndarray, backend: ChosenBackend
 ) -> tuple[pd.Index, np.ndarray]:
-    positions = column.cat.codes
+    positions, categories = column.array.codes, column.dtype.categories
     small = _encode_small_numbers(positions, slot) if backend == "native" else None
     used, codes = small or pd.factorize(positions, sort=True)[::-1]
     if used[0] < 0:
-        _refuse_missing(name, positions.to_numpy() < 0)
+        _refuse_missing(name, positions < 0)
     refuse_too_many(name, len(used))
-    states = column.cat.categories[used]
-    if column.cat.ordered:
+    states = categories if len(used) == len(categories) else categories[used]
+    if column.dtype.ordered:
         ordered = pd.CategoricalIndex(states, dtype=column.dtype)
         return ordered, codes.astype(code_type(len(states)), copy=False)
-    if small and states.dtype != object and states.is_monotonic_increasing:
-        return states, codes
     return sort_states(states, codes)
 
 
@@ -118,7 +116,10 @@ def sort_states(states: pd.Index, codes: np.ndarray) -> tuple[pd.Index, np.ndarr
         order = states.argsort()
     except TypeError:  # numbers beside text
         order = np.argsort([f"{type(state).__name__} {state}" for state in states])
-    return states[order], np.argsort(order).astype(code_type(len(states))).take(codes)
+    kind = code_type(len(states))
+    if (order[1:] > order[:-1]).all():
+        return states, codes.astype(kind, copy=False)
+    return states.take(order), np.argsort(order).astype(kind).take(codes)
 
 
 def code_type(states: int) -> type:

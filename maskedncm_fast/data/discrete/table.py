@@ -237,7 +237,7 @@ def complete_measurements(name: str, values: np.ndarray) -> np.ndarray:
 def warning_about_labels(name: str, states: pd.Index) -> str | None:
     if states.dtype.kind != "O" or len(states) > 1000:
         return None
-    present = [state for state in states if state != MISSING_STATE]
+    present = [state for state in states.tolist() if state != MISSING_STATE]
     by_value: dict[Any, Any] = {}
     twins = next(
         ([first, x] for x in present if (first := by_value.setdefault(state_key(x), x)) is not x),
