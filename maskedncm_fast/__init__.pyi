@@ -15,6 +15,7 @@ from .api.bound_many import bound_many as bound_many
 from .api.check import check as check
 from .api.discover import discover as discover
 from .api.effect import effect as effect
+from .api.effect_range import effect_range as effect_range
 from .api.learn_cpdag import learn_cpdag as learn_cpdag
 from .api.screen import screen as screen
 from .api.simulate import simulate as simulate
@@ -37,7 +38,9 @@ from .discovery.result import Epoch as Epoch
 from .discovery.result import Structure as Structure
 from .discovery.structural.config import StructuralConfig as StructuralConfig
 from .effects.adjustment import NoAdjustmentSetError as NoAdjustmentSetError
+from .effects.checks.sensitivity import Sensitivity as Sensitivity
 from .effects.config import EffectConfig as EffectConfig
+from .effects.range import EffectRange as EffectRange
 from .effects.result import Effect as Effect
 from .graphs.convert import as_graph as as_graph
 from .graphs.convert import read_graph as read_graph

@@ -37,6 +37,25 @@ def measurements():
     return pd.DataFrame({"z": z, "kind": np.where(kind > 0, "a", "b"), "t": t, "y": z + t + v / 3})
 
 
+def dosed():
+    return measurements().assign(t=lambda d: d["t"] + np.sin(d.index), w=lambda d: 1 + d.index % 3)
+
+
+def wards():
+    """z is a ward's number."""
+    rng = np.random.default_rng(0)
+    ward, u, v = rng.integers(40, size=600), *rng.normal(size=(2, 600))
+    quality = rng.normal(size=40)[ward]
+    return pd.DataFrame({"z": ward - 1, "t": quality + 2 * u > 0, "y": quality + v / 3})
+
+
+def quick_effect(data=None, **options):
+    data = measurements() if data is None else data
+    return mf.effect(
+        data, "t", "y", config=mf.EffectConfig(tuning_steps=2, landmarks=16), **options
+    )
+
+
 def bounds(method, config=None, **options):
     graph = "z -- x -- y -- z\ngrade"
     return mf.bound(states(), graph, QUERY, method=method, config=config, **options)
@@ -95,6 +114,11 @@ MAKERS = {
     "effect_with_missing_codes": lambda: mf.effect(
         measurements(), "t", "y", na_values=-9, config=mf.EffectConfig(tuning_steps=2, landmarks=16)
     ),
+    "effect_by_group": lambda: quick_effect(target="treated", by="kind", benchmark=["z"]),
+    "effect_of_a_dose": lambda: quick_effect(dosed(), at=[0, 1, 1.5], sampling_weights="w"),
+    "effect_with_many_labels": lambda: quick_effect(wards()),
+    "sensitivity": lambda: quick_effect().sensitivity(["z"]),
+    "effect_range": lambda: mf.effect_range(measurements(), "t", "y", "z -- t -> y <- z"),
     "paper_effect": lambda: mf.effect(measurements(), "t", "y", method="paper", config=small_vae()),
     "attention_ncm": partial(network, "AttentionNCM", [2, 3], width=4, hidden=4, blocks=1),
     "feedforward_ncm": partial(network, "FeedForwardNCM", [2, 3], hidden=[4]),

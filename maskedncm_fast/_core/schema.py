@@ -206,19 +206,50 @@ _STORED = [
         "ate interval confidence standard_error adjusted_for treatment treated control "
         "outcome event rows treated_rows dropped_rows row_effects propensity method config "
         "backend device warnings columns surfaces units notes",
-        added="_missing_codes",
+        added="_missing_codes estimate target scale curve contrasts groups clusters _label_inputs "
+        "_balance _sensitivity",
     ),
+    _stored(
+        "effect_range",
+        "effects.range.EffectRange",
+        "lower upper interval effects confidence target scale treatment treated control outcome "
+        "event rows dropped_rows clusters config backend device notes warnings",
+    ),
+    _stored(
+        "sensitivity",
+        "effects.checks.sensitivity.Sensitivity",
+        "difference interval bias_scale robustness interval_robustness benchmarks",
+    ),
+    _stored(
+        "sensitivity_inputs",
+        "effects.checks.sensitivity.SensitivityInputs",
+        "difference bias_scale cohort owners label_owners treatment target config seed benchmark",
+    ),
+    _stored(
+        "cohort",
+        "effects.cohort.Cohort",
+        "x labels arm dose y weight cluster group index arms indicators",
+    ),
+    _stored("treatment", "effects.treatment.Treatment", "name levels shown control treated doses"),
+    _stored("label_inputs", "effects.inputs.LabelInputs", "name values mean_treatment indicator"),
     _stored(
         "effect_config",
         "effects.config.EffectConfig",
         "tuning_rows tuning_steps fitting_rows landmarks least_propensity",
     ),
-    _stored("outcome_surfaces", "effects.outcome.OutcomeSurfaces", "basis weights"),
+    _stored(
+        "outcome_surfaces",
+        "effects.regression.outcome.OutcomeSurfaces",
+        "basis weights",
+        added="doses",
+    ),
     _stored("decoded_surfaces", "effects.paper.DecodedSurfaces", "vae arm_codes history"),
-    _stored("outcome_units", "effects.study.OutcomeUnits", "mean scale limits"),
-    _stored("basis", "effects.basis.Basis", "ramps jumps scale landmarks"),
-    _stored("ramps", "effects.basis.Ramps", "source start slope"),
-    _stored("jumps", "effects.jumps.Jumps", "source cut"),
+    _stored("outcome_units", "effects.units.OutcomeUnits", "mean scale limits"),
+    _stored(
+        "basis", "effects.regression.basis.Basis", "ramps jumps scale landmarks", added="indicators"
+    ),
+    _stored("ramps", "effects.regression.basis.Ramps", "source start slope"),
+    _stored("jumps", "effects.regression.jumps.Jumps", "source cut"),
     _stored(
         "attention_ncm",
         "models.attention.network.AttentionNCM",

@@ -1,27 +1,19 @@
-"""Estimate the effect of a binary treatment from a table."""
+"""Estimate the effect of a treatment from a table."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
-from numbers import Real
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._core.backend import Backend
-from .._core.errors import InputError, WarningLog, check_choice, check_real, listing
-from ..data.numeric.checks import warn_of_copied_rows, warn_of_extremes
-from ..data.numeric.table import Missing, read_numeric
+from .._core.config import Config
+from ..data.numeric.table import Missing
 from ..data.options import TableOptions
-from ..data.sources.cells import state_key
-from ..data.sources.frames import open_table
-from ..effects.adjustment import adjustment_set
-from ..effects.config import EffectConfig
 from ..effects.estimate import estimate_effect
-from ..effects.post_treatment import check_post_treatment
+from ..effects.methods import method_named
+from ..effects.options import EffectOptions, asked_levels, column_names, group_column
 from ..effects.result import Effect
-from ..effects.study import Study
 from ..graphs.draft import Names
-from ..graphs.job_input import check_graph_is_named, graph_for, settled_names
+from ..graphs.job_input import settled_names
 from ..kernels.choice import choose_run
-from ..models.dual_latent.config import PaperConfig
 
 
 def effect(
@@ -32,15 +24,23 @@ def effect(
     covariates: Sequence[str] | None = None,
     graph: Any = None,
     treated: Any = None,
+    control: Any = None,
+    at: Sequence[Any] | None = None,
+    target: str = "all",
+    scale: str = "difference",
+    by: str | None = None,
     confidence: float = 0.95,
+    benchmark: Sequence[str] | None = None,
     categorical: Collection[str] = (),
     missing: Missing = "error",
     na_values: Any = None,
     weights: Any = None,
+    sampling_weights: Any = None,
+    cluster: Any = None,
     names: Names = None,
     convention: str | None = None,
     method: str = "doubly_robust",
-    config: EffectConfig | PaperConfig | str | None = None,
+    config: Config | str | None = None,
     backend: Backend = "auto",
     device: Any = "auto",
     seed: int = 0,
@@ -50,89 +50,60 @@ def effect(
 
     Args:
         data: A table, or the path of one.
-        treatment: A column of two values.
+        treatment: A column of two values, of several labels, or of doses.
         outcome: A column of numbers, or of two labels.
         covariates: The columns that may be adjusted for. By default, all the others.
         graph: A causal graph, or the result of `discover`. Only a set of covariates that is valid
             in it is adjusted for, and `NoAdjustmentSetError` says when there is none.
-        treated: The treatment's label that means treated. It may be left out for numbers, where
-            it is the larger, and for pairs such as "yes" and "no".
-        confidence: The level of the interval.
+        treated: The label or dose whose effect is wanted. Of two values, it may be left out for
+            numbers, where it is the larger, and for pairs such as "yes" and "no".
+        control: The label or dose to compare it with.
+        at: The doses or labels for the result's `curve` and `contrasts`. The first is the control
+            and the last the treated, unless those are given.
+        target: Whose effect: "all", "treated", "control", or "overlap" for the rows that could
+            have gone either way.
+        scale: "difference", "ratio" or "odds_ratio", of the two mean outcomes.
+        by: A column, settled before the treatment, whose groups each get an effect in `groups`.
+        confidence: The level of every interval.
+        benchmark: The covariates that `sensitivity` and the report compare a hidden confounder to.
         categorical: Columns whose numbers are labels.
         missing: "drop" uses only the rows that are complete in the columns read.
         na_values: Further codes that mean missing, such as -9, for all columns or by column.
         weights: The column, or an array, that says how many times each row was seen. A row then
             stands that many times in `row_effects` and `propensity`.
+        sampling_weights: The column, or an array, of a survey's weights.
+        cluster: The column, or an array, that labels the groups of rows that were drawn or treated
+            together. It is adjusted for only if `covariates` or `graph` calls for that too.
         names: In column order, for a table that has none or a graph that is only numbered.
         convention: Which way the edges point, if `graph` is an adjacency matrix.
         method: "doubly_robust", or "paper" for the VAE of G-ADMG-CL+P.
         config: An `EffectConfig` or, for "paper", a `PaperConfig`; or the name of a preset.
     """
-    settings = config_class(method).resolve(
-        "ihdp" if method == "paper" and config is None else config
+    estimator = method_named(method)
+    settings = estimator.config_class.resolve(estimator.preset if config is None else config)
+    options = EffectOptions(
+        treatment=str(treatment),
+        outcome=str(outcome),
+        treated=treated,
+        control=control,
+        at=asked_levels(at),
+        target=target,
+        scale=scale,
+        by=group_column(by),
+        confidence=confidence,
+        covariates=column_names("covariates", covariates),
+        benchmark=column_names("benchmark", benchmark),
+        graph=graph,
+        convention=convention,
+        categorical=categorical,
+        table=TableOptions(
+            names=settled_names(names),
+            weights=weights,
+            missing=missing,
+            na_values=na_values,
+            sampling_weights=sampling_weights,
+            cluster=cluster,
+        ),
     )
-    if check_real("confidence", confidence, 0, 1) in (0, 1):
-        raise InputError(f"`confidence` must lie between 0 and 1, like 0.95, not {confidence!r}.")
-    run = choose_run(backend, device, seed, progress, ["acyclicity"] if method == "paper" else None)
-
-    treatment, outcome, warnings = str(treatment), str(outcome), WarningLog()
-    covariates = _checked_roles(treatment, outcome, covariates)
-    needed, names = [treatment, outcome], settled_names(names)
-    if graph is not None:
-        graph = graph_for(data, graph, names, convention)
-        check_graph_is_named(graph, needed)
-        available = covariates
-        if available is None:
-            # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
-            opened = open_table(data, [*graph.nodes, *needed], names)
-            data, available = opened.data, opened.found
-        available = [name for name in available if name not in graph.latent]
-        if unknown := [name for name in covariates or () if name not in graph.nodes]:
-            warnings.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
-        covariates = adjustment_set(graph, treatment, outcome, available, warnings)
-        needed += covariates
-
-    reading = TableOptions(names=names, weights=weights, missing=missing, na_values=na_values)
-    table = read_numeric(
-        data, warnings, reading, columns=covariates, needed=needed, categorical=categorical
-    )
-    study = Study(table, treatment, outcome, treated)
-    warn_of_extremes(table, warnings, "distort the estimate")
-    warn_of_copied_rows(table, warnings, "makes the interval too narrow")
-    if graph is None:
-        check_post_treatment(study, warnings)
-    found = estimate_effect(study, settings, float(confidence), run, warnings)
-    codes = {name: _numeric_codes(na_values, name) for name in found.adjusted_for}
-    return replace(
-        found,
-        notes=table.notes,
-        _missing_codes=tuple((name, own) for name, own in codes.items() if own),
-    )
-
-
-def config_class(method: str) -> type[EffectConfig] | type[PaperConfig]:
-    check_choice("method", method, ("doubly_robust", "auto", "paper"))
-    return PaperConfig if method == "paper" else EffectConfig
-
-
-def _numeric_codes(na_values: Any, name: str) -> tuple[float, ...]:
-    """The codes that could pass for a column's numbers. Any other is refused as it is."""
-    if isinstance(na_values, Mapping):
-        na_values = {str(column): codes for column, codes in na_values.items()}.get(name)
-    is_list = isinstance(na_values, Iterable) and not isinstance(na_values, str)
-    keys = map(state_key, na_values if is_list else [na_values])
-    return tuple(sorted(float(key) for key in keys if isinstance(key, Real)))
-
-
-def _checked_roles(treatment: str, outcome: str, covariates: Any) -> list[str] | None:
-    if treatment == outcome:
-        raise InputError(f"{treatment!r} is both the treatment and the outcome. Name two columns.")
-    if covariates is None:
-        return None
-    if isinstance(covariates, str) or not isinstance(covariates, Iterable):
-        raise InputError(f"`covariates` must be a list of column names, not {covariates!r}.")
-    names = [str(name) for name in covariates]
-    for role, name in (("treatment", treatment), ("outcome", outcome)):
-        if name in names:
-            raise InputError(f"`covariates` holds the {role}, {name!r}. Remove it from the list.")
-    return names
+    run = choose_run(backend, device, seed, progress, estimator.cuda_kernels)
+    return estimate_effect(data, options, estimator, settings, run)

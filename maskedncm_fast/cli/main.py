@@ -26,7 +26,8 @@ def build_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f".{found.name}", commands.__name__)
-        subparser = subparsers.add_parser(found.name, help=command.HELP, description=command.HELP)
+        name = found.name.replace("_", "-")
+        subparser = subparsers.add_parser(name, help=command.HELP, description=command.HELP)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run, default_of=subparser.get_default)
     return parser

@@ -6,47 +6,85 @@ them: Shpitser, VanderWeele and Robins, "On the Validity of Covariate Adjustment
 Causal Effects". With undirected edges, it has to be valid in every member of the graph's class.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, combinations, islice
+from typing import Any, NamedTuple
 
 from .._core.errors import GraphError, WarningLog, listing
+from ..data.sources.frames import open_table
 from ..graphs.graph import Graph
-from ..graphs.pdag import Parents, Pdag
+from ..graphs.identification import shares_of
+from ..graphs.job_input import check_graph_is_named, graph_for
+from ..graphs.members import UncountableError
+from ..graphs.pdag import Pdag
+from .backdoors import Backdoors, Step
+from .options import EffectOptions
 
 _MOST_MEMBERS = 4096
 _MOST_SETS_TRIED = 8192
+_USE_RANGE = "Orient those you can, or use `effect_range`, which gives the effect under each."
+_USE_BOUND = "If a cause stays hidden, `bound` gives the range that the data allow."
 
 
 class NoAdjustmentSetError(GraphError):
     """The graph leaves no set of measured variables whose adjustment gives the effect."""
 
 
+class Adjustment(NamedTuple):
+    """What some DAGs of a class need."""
+
+    parents: tuple[str, ...]  # the treatment's
+    covariates: tuple[str, ...] | None  # None where the treatment does not cause the outcome
+    share: float  # of the class's DAGs; NaN where they cannot be counted
+
+
+def read_graph_for(
+    data: Any, options: EffectOptions, warnings: WarningLog
+) -> tuple[Any, Graph, list[str]]:
+    """The data to read on from, the graph, and the nodes that may be adjusted for."""
+    names, needed = options.table.names, [options.treatment, options.outcome]
+    graph = graph_for(data, options.graph, names, options.convention)
+    check_graph_is_named(graph, needed)
+    if unknown := [name for name in options.covariates or () if name not in graph.nodes]:
+        warnings.add(f"The graph has no node for {listing(unknown)}, so they were left out.")
+    if options.covariates is None:
+        # Nodes that the table lacks are hidden, and columns that the graph lacks are unused.
+        opened = open_table(data, [*graph.nodes, *needed], names)
+        return opened.data, graph, [name for name in opened.found if name not in graph.latent]
+    return data, graph, [name for name in options.covariates if name not in graph.latent]
+
+
 def adjustment_set(
-    graph: Graph, treatment: str, outcome: str, available: Collection[str], warnings: WarningLog
+    graph: Graph,
+    treatment: str,
+    outcome: str,
+    available: Collection[str],
+    warnings: WarningLog,
+    by: str | None = None,
 ) -> tuple[str, ...]:
-    """A valid subset of `available`, without the variables that would only add variance."""
-    pdag = Pdag(sorted(graph.nodes), graph.directed, graph.undirected)
-    t, y = pdag.index_of(treatment), pdag.index_of(outcome)
-    pdag.member_parents()  # raises unless the class has a member
-    pdag.close()
-    # A valid set stays valid when cut down to these, so the rest of the graph is beside the point.
-    relevant = pdag.possible_ancestors([t, y])
-    spouses: dict[int, set[int]] = {node: set() for node in relevant}
-    for a, b in ((pdag.index[a], pdag.index[b]) for a, b in graph.bidirected):
-        if a in relevant and b in relevant:
-            spouses[a].add(b)
-            spouses[b].add(a)
+    """A subset of `available` that is valid in every DAG, also within the groups of `by`.
 
-    members = _distinct_members(pdag, spouses, t, y)
+    It leaves out the variables that would only add variance.
+    """
+    pdag, t, y = _closed(graph, treatment, outcome)
+    if by is not None and by not in pdag.index:
+        raise GraphError(
+            f"`by` names {by!r}, for which the graph has no node. Add it, with its edges."
+        )
+    kept = set() if by is None else {pdag.index[by]}
+    if kept & pdag.possible_descendants(t):
+        raise GraphError(
+            f"In the graph {treatment!r} may cause {by!r}, so its groups differ between the arms. "
+            "Give `by` a column that was settled before the treatment."
+        )
+    members = [member for member, _ in _distinct_members(graph, pdag, t, y, kept)]
     forbidden = set.union({t, y}, *(member.forbidden for member in members))
-    allowed = {node for node in relevant - forbidden if pdag.names[node] in available}
+    allowed = {n for n in members[0].parents if n not in forbidden and pdag.names[n] in available}
     for member in members:
-        # In one graph, if any set is valid then so are all the allowed ancestors.
-        if path := member.open_path(allowed & member.ancestors):
-            absent = [pdag.names[n] for n, _ in path[1:-1] if n not in allowed | forbidden]
-            raise _no_set(pdag.names, path, absent, len(members) > 1)
+        _canonical_set(member, allowed | kept, forbidden, pdag.names, len(members) > 1)
 
-    candidates = _candidates(members, allowed)
+    candidates = (chosen | kept for chosen in _candidates(members, allowed))
     for chosen in islice(candidates, max(_MOST_SETS_TRIED, len(members) + 1)):
         if not any(member.open_path(chosen) for member in members):
             if not any(member.forbidden for member in members):
@@ -54,85 +92,81 @@ def adjustment_set(
                     f"The graph has no causal path from {treatment!r} to {outcome!r}, so it "
                     "implies no effect. An estimate far from zero contradicts the graph."
                 )
-            return pdag.names_of(set().union(*(m.informative(chosen) for m in members)))
+            return pdag.names_of(kept.union(*(m.informative(chosen) for m in members)))
     verdict = "was found" if next(candidates, None) is not None else "exists"
     raise NoAdjustmentSetError(
         f"No valid adjustment set {verdict} for the effect of {treatment!r} on {outcome!r}: "
-        "the ways to orient the undirected edges need different sets. Orient those you can."
+        f"the ways to orient the undirected edges need different sets. {_USE_RANGE}"
     )
 
 
-# A node, and the edge by which a path reached it: "->", "<-", "<->", or "" at the start.
-Step = tuple[int, str]
+def adjustment_sets(
+    graph: Graph, treatment: str, outcome: str, available: Collection[str]
+) -> list[Adjustment]:
+    """One for each way to orient the edges that decide which sets are valid."""
+    pdag, t, y = _closed(graph, treatment, outcome)
+    measured, found = {pdag.index[name] for name in available if name in pdag.index}, []
+    for member, oriented in _distinct_members(graph, pdag, t, y, set()):
+        covariates, forbidden = None, member.forbidden | {t, y}
+        if member.causal:
+            chosen = _canonical_set(member, measured - forbidden, forbidden, pdag.names, False)
+            covariates = pdag.names_of(member.informative(chosen))
+        found.append((pdag.names_of(member.parents[t]), covariates, oriented.copy()))
+    try:
+        shares = shares_of(pdag, [oriented for _, _, oriented in found])
+    except UncountableError:
+        shares = [math.nan] * len(found)
+    merged: dict[Any, float] = {}
+    for (parents, covariates, _), share in zip(found, shares, strict=True):
+        merged[parents, covariates] = merged.get((parents, covariates), 0) + share
+    return [Adjustment(parents, own, share) for (parents, own), share in merged.items()]
 
 
-class _Member:
-    """One mixed graph without undirected edges, seen from a treatment and an outcome."""
-
-    def __init__(self, parents: Parents, spouses: Mapping[int, set[int]], t: int, y: int) -> None:
-        self.parents, self.spouses, self.t, self.y = parents, spouses, t, y
-        self.children: dict[int, list[int]] = {node: [] for node in parents}
-        for node, own in parents.items():
-            for parent in own:
-                self.children[parent].append(node)
-        self.ancestors = _reachable([t, y], parents)
-        self.causal = (_reachable([t], self.children) & _reachable([y], parents)) - {t}
-        self.forbidden = _reachable(self.causal, self.children)
-
-    def open_path(self, given: set[int]) -> list[Step]:
-        """A non-causal walk from the treatment to the outcome that `given` leaves open, if any."""
-        before = self._walk(self.t, given, skip_causal=True)
-        step = next((step for step in before if step[0] == self.y), None)
-        path = []
-        while step is not None:
-            path.append(step)
-            step = before[step]
-        return path[::-1]
-
-    def informative(self, given: set[int]) -> set[int]:
-        """The part of `given` that, with the treatment, screens the outcome off from the rest."""
-        return given & {node for node, _ in self._walk(self.y, given | {self.t}, skip_causal=False)}
-
-    def _walk(self, start: int, given: set[int], skip_causal: bool) -> dict[Step, Step | None]:
-        """Each step of the walks whose colliders, and no other nodes, are given; shortest first."""
-        before: dict[Step, Step | None] = {(start, ""): None}
-        queue = [(start, "")]
-        for step in queue:
-            node, at_head = step[0], step[1].endswith(">")
-            onward: list[Step] = []
-            if node not in given:
-                skipped = self.causal if skip_causal and node == start else ()
-                onward += [(child, "->") for child in self.children[node] if child not in skipped]
-            if at_head == (node in given):
-                onward += [(parent, "<-") for parent in self.parents[node]]
-                onward += [(spouse, "<->") for spouse in sorted(self.spouses[node])]
-            for following in onward:
-                if following[0] != start and following not in before:
-                    before[following] = step
-                    queue.append(following)
-        return before
+def _closed(graph: Graph, treatment: str, outcome: str) -> tuple[Pdag, int, int]:
+    pdag = Pdag(sorted(graph.nodes), graph.directed, graph.undirected)
+    t, y = pdag.index_of(treatment), pdag.index_of(outcome)
+    pdag.member_parents()  # raises unless the class has a member
+    pdag.close()
+    return pdag, t, y
 
 
-def _distinct_members(pdag: Pdag, spouses: Mapping[int, set[int]], t: int, y: int) -> list[_Member]:
+def _canonical_set(
+    member: Backdoors, allowed: set[int], forbidden: set[int], names: Sequence[str], of_many: bool
+) -> set[int]:
+    """In one graph, if any set is valid then so are all the allowed ancestors."""
+    if path := member.open_path(allowed & member.ancestors):
+        absent = [names[node] for node, _ in path[1:-1] if node not in allowed | forbidden]
+        raise _no_set(names, path, absent, of_many)
+    return allowed & member.ancestors
+
+
+def _distinct_members(
+    graph: Graph, pdag: Pdag, t: int, y: int, kept: set[int]
+) -> Iterator[tuple[Backdoors, Pdag]]:
     """One member for each way to orient the edges at the treatment and at confounded nodes.
 
     Members that agree there have the same separations and forbid the same nodes, so they have the
-    same valid sets.
+    same valid sets. Each comes with the graph of them all, which lasts until the next.
     """
+    # A valid set stays valid when cut down to these, so the rest of the graph is beside the point.
+    relevant = pdag.possible_ancestors([t, y, *kept])
+    spouses: dict[int, set[int]] = {node: set() for node in relevant}
+    for a, b in ((pdag.index[a], pdag.index[b]) for a, b in graph.bidirected):
+        if a in relevant and b in relevant:
+            spouses[a].add(b)
+            spouses[b].add(a)
     targets = sorted({t, *(node for node, others in spouses.items() if others)})
-    members = []
-    for oriented in pdag.orientations_at(targets):
-        members.append(_Member(oriented.member_parents(spouses.keys()), spouses, t, y))
-        if len(members) > _MOST_MEMBERS:
+    for count, oriented in enumerate(pdag.orientations_at(targets)):
+        if count == _MOST_MEMBERS:
             unsettled = [pdag.names[node] for node in targets if pdag.neighbours[node]]
             raise GraphError(
                 f"The undirected edges at {listing(unsettled)} can be oriented in over "
                 f"{_MOST_MEMBERS:,} ways, too many to check a set against. Orient some of them."
             )
-    return members
+        yield Backdoors(oriented.member_parents(relevant), spouses, t, y, kept), oriented
 
 
-def _candidates(members: Sequence[_Member], allowed: set[int]) -> Iterator[set[int]]:
+def _candidates(members: Sequence[Backdoors], allowed: set[int]) -> Iterator[set[int]]:
     """The likeliest sets first, then every subset."""
     likely = [allowed & member.ancestors for member in members]
     subsets = (
@@ -141,26 +175,19 @@ def _candidates(members: Sequence[_Member], allowed: set[int]) -> Iterator[set[i
     return chain([set.union(*likely)], likely, subsets)
 
 
-def _reachable(start: Iterable[int], links: Mapping[int, Sequence[int]]) -> set[int]:
-    queue = list(start)
-    found = set(queue)
-    for node in queue:
-        queue += [other for other in links[node] if other not in found]
-        found.update(links[node])
-    return found
-
-
 def _no_set(
     names: Sequence[str], path: list[Step], absent: list[str], oriented: bool
 ) -> NoAdjustmentSetError:
     shown = " ".join(f"{edge} {names[node]}" for node, edge in path).strip()
     where = " in one way to orient the undirected edges" if oriented else ""
     if absent:
-        remedy = f"Add {listing(absent)} to the data, and to `covariates` if you gave them."
-    elif oriented:
-        remedy = "Orient the edges that you can, or measure any hidden cause."
+        remedy = (
+            f"Add {listing(absent)} to the data, and to `covariates` if you gave them. {_USE_BOUND}"
+        )
+    elif oriented and all(edge != "<->" for _, edge in path):
+        remedy = _USE_RANGE
     else:
-        remedy = "Measure any hidden cause on that path, or correct the graph."
+        remedy = f"Measure any hidden cause on that path, or correct the graph. {_USE_BOUND}"
     return NoAdjustmentSetError(
         f"No valid adjustment set exists for the effect of {names[path[0][0]]!r} on "
         f"{names[path[-1][0]]!r}: the path {shown} is not causal{where}, and no set of covariates "

@@ -1,140 +1,181 @@
 """The default estimator: the outcome model's average, corrected by its weighted residuals.
 
-The estimate is a weighted sum of the outcomes. Its variance comes from those very weights and
-each row's left-out residual, so it holds whether or not the propensity model is right. To that
-are added the spread of the effect over rows, and the bias that the outcome model's prior allows.
+Each mean is a weighted sum of the outcomes. Its variance comes from those very weights and each
+row's left-out residual, so it holds whether or not the propensity model is right. To that are
+added the spread of the predictions over rows, and the bias that the outcome model's prior allows.
+One pair of fitted models serves every target population, group and level of the treatment.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from .._core.progress import progress_bar
-from .basis import Engine
+from .._core.run import Run
+from .cohort import Cohort
 from .config import EffectConfig
-from .outcome import OutcomeFit, OutcomeSurfaces
-from .propensity import Propensity, fit_propensity
-from .study import Rows, Study
-from .tuning import tune_prior
-
-_SIGNS = np.array([-1.0, 1.0])  # of the control and treated arms in the effect
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """In standardised units."""
-
-    surfaces: OutcomeSurfaces
-    predictions: np.ndarray  # [rows, 2]: control, then treated
-    propensity: np.ndarray
-    ate: float
-    standard_error: float
-    degrees_of_freedom: float
-
-    def interval(self, confidence: float) -> tuple[float, float]:
-        half = float(stdtrit(self.degrees_of_freedom, (1 + confidence) / 2)) * self.standard_error
-        return self.ate - half, self.ate + half
+from .regression.algebra import product
+from .regression.jumps import Jumps
+from .regression.outcome import OutcomeFit, OutcomeSurfaces, at_dose
+from .regression.propensity import DoseDensity, Propensity, fit_assignment
+from .regression.tuning import tune_prior
+from .treatment import Treatment
 
 
-def estimate_doubly_robust(
-    study: Study,
-    fitted: Rows,
-    config: EffectConfig,
-    engine: Engine,
-    random: np.random.Generator,
-    progress: bool | None,
-) -> Estimate:
-    """Fit both models to `fitted`, a sample of the study's rows, and average over all its rows."""
-    share = study.treated_rows / study.table.rows
-    with progress_bar("Fitting the models", config.tuning_steps + 5, progress) as bar:
-        basis, prior = tune_prior(fitted, config, engine, random, bar.update)
-        fit = OutcomeFit(fitted, basis, prior, config.landmarks, engine, random, bar.update)
-        propensity = fit_propensity(fitted, share, fit.basis, engine, random)
-    weighting = _Weighting(propensity, 2 * config.least_propensity * np.array([1 - share, share]))
-    with progress_bar("Averaging", study.table.rows, progress, unit="row") as bar:
-        totals = _Totals(study, fit, weighting, engine, bar.update)
+class Population(NamedTuple):
+    """The rows that a mean is taken over."""
 
-    weights = fit.weights.copy()
-    weights[0] += totals.shifts
-    surfaces = OutcomeSurfaces(fit.basis, weights)
-    predictions = totals.predictions + totals.shifts
-    effects = predictions @ _SIGNS
-    variance, freedom = _variance(fit, surfaces, fitted, weighting, totals, engine)
-    error = float(np.sqrt(variance + effects.var() / len(effects)))
-    return Estimate(surfaces, predictions, totals.propensity, float(effects.mean()), error, freedom)
+    target: str = "all"
+    group: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class _Weighting:
-    propensity: Propensity
-    least: np.ndarray  # chance of each arm
-
-    def weigh(self, rows: Rows, engine: Engine) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's propensity, and its weight [rows, 2], which is zero in the other arm."""
-        chance = self.propensity.predict(rows.x, engine)
-        own = np.stack([~rows.treated, rows.treated], 1)
-        return chance, own / np.maximum(np.stack([1 - chance, chance], 1), self.least)
+class Models:
+    treatment: Treatment
+    outcome: OutcomeFit
+    assignment: Propensity | DoseDensity
+    run: Run
 
 
-class _Totals:
-    """One pass over every row. Each arm's weights are scaled to add up to one."""
+def fit_models(
+    cohort: Cohort, treatment: Treatment, config: EffectConfig, run: Run, jumps: Jumps | None = None
+) -> Models:
+    """`jumps` are searched for unless they are given."""
+    random, distinct = np.random.default_rng([run.seed, 1]), cohort.distinct()
+    with progress_bar("Fitting the models", None, run.progress) as bar:
+        jumps = jumps or Jumps.found_in(distinct, np.random.default_rng([run.seed, 2]))
+        basis, prior = tune_prior(distinct, jumps, config, run, random, bar.update)
+        outcome = OutcomeFit(cohort, basis, prior, config.landmarks, run, random)
+        least = config.least_propensity
+        assignment = fit_assignment(cohort, treatment, outcome.basis, least, run, random)
+    return Models(treatment, outcome, assignment, run)
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """A population's mean outcome at each level, standardised. Matrices are [levels, levels]."""
+
+    values: np.ndarray
+    covariance: np.ndarray
+    noise_covariance: np.ndarray  # the part that is estimated from residuals
+    # The sum, and the sums of products, of the variances that the model expects of each row or
+    # cluster. They say how few of those the estimate rests on.
+    expected: np.ndarray
+    expected_products: np.ndarray
+    most_freedom: float
+
+    def error_of(self, gradient: np.ndarray) -> tuple[float, float]:
+        """The standard error of a function of the means, and Satterthwaite's degrees of freedom."""
+        variance, squares = max(gradient @ self.covariance @ gradient, 0.0), gradient**2
+        unsteadiness = (gradient @ self.noise_covariance @ gradient) ** 2
+        unsteadiness *= squares @ self.expected_products @ squares / (squares @ self.expected) ** 2
+        freedom = max(variance**2 / unsteadiness, 1.0) if unsteadiness else self.most_freedom
+        return float(variance**0.5), float(min(freedom, self.most_freedom))
+
+
+class Averages:
+    """One pass over all `rows`, which `chunks` gives again with their covariates."""
 
     def __init__(
         self,
-        study: Study,
-        fit: OutcomeFit,
-        weighting: _Weighting,
-        engine: Engine,
-        advance: Callable[[int], object],
+        models: Models,
+        rows: Cohort,
+        chunks: Iterable[Cohort],
+        populations: Sequence[Population],
     ) -> None:
-        count, start = study.table.rows, 0
-        self.predictions, self.propensity = np.empty((count, 2)), np.empty(count)
-        y, weights = np.empty(count), np.empty((count, 2))
-        surfaces = engine.tensor(fit.weights)
-        sums = surfaces.new_zeros(3, len(surfaces))  # of the columns: over each arm, and over all
-        for rows in study.chunks():
-            own = slice(start, start := start + len(rows.y))
-            self.propensity[own], weights[own] = weighting.weigh(rows, engine)
-            y[own] = rows.y
-            factors = engine.tensor(np.c_[weights[own], np.ones(len(rows.y))])
-            for part, block in fit.basis.blocks(rows.x, engine):
-                self.predictions[own][part] = (block @ surfaces).cpu().numpy()
-                sums.addmm_(factors[part].T, block)
-            advance(len(rows.y))
+        self.models, self.rows = models, rows
+        fit, levels, run = models.outcome, len(models.treatment.levels), models.run
+        self.predictions = np.empty((len(rows), levels))
+        self.scores = np.empty((len(rows), rows.arms))  # from the model of the treatment
+        self.residuals = np.empty(len(rows))
+        # The weighted sums of the basis: over the population, and over the rows standing for it.
+        self._sums = {own: np.zeros((2, levels, len(fit.weights))) for own in populations}
+        start = 0
+        with progress_bar("Averaging", len(rows), run.progress, unit="row") as bar:
+            for chunk in chunks:
+                for part in fit.basis.slices(len(chunk)):
+                    block = chunk.take(part)
+                    self._add(block, slice(start, start + len(block)))
+                    start += len(block)
+                bar.update(len(chunk))
+        self._fitted = np.searchsorted(rows.index, fit.cohort.index)
+        self.left_out = self.residuals.copy()
+        self.left_out[self._fitted] = fit.left_out(self.residuals[self._fitted])
 
-        self.weight_sums = weights.sum(0)
-        weights /= self.weight_sums
-        residuals = y[:, None] - self.predictions
-        self.shifts = (weights * residuals).sum(0)
-        self.variance = float(np.square(weights * (residuals - self.shifts)).sum())
-        means = sums.cpu().numpy() / np.append(self.weight_sums, count)[:, None]
-        self.imbalance = _SIGNS[:, None] * (means[2] - means[:2])
+    def means(self, population: Population) -> Means:
+        rows, fit, treatment = self.rows, self.models.outcome, self.models.treatment
+        part, standing = self.weigh(rows, self.scores, population)
+        wanted, reached = self._sums[population]
+        gap = wanted / part.sum() - reached / standing.sum(0)[:, None]
+        part, standing = part / part.sum(), standing / standing.sum(0)
+        extra, bias = fit.correction(
+            gap[:, None] * (1 if treatment.doses else np.eye(rows.arms)[:, :, None])
+        )
+        weights = standing.copy()
+        weights[self._fitted] += extra
 
+        centre = part @ self.predictions
+        spread = rows.by_cluster(part[:, None] * (self.predictions - centre))
+        noise = rows.by_cluster(weights * (self.left_out[:, None] - self.left_out @ standing))
+        # A row or cluster pulls the weighted mean of the residuals towards its own.
+        noise /= np.sqrt(1 - rows.by_cluster(standing).clip(max=0.9))
+        expected = rows.by_cluster(np.abs(weights) * np.sqrt(fit.noise[rows.arm, None])) ** 2
+        clusters = np.inf if rows.cluster is None else len(np.unique(rows.cluster[part > 0]))
+        return Means(
+            values=centre + self.residuals @ standing,
+            covariance=(noise + spread).T @ (noise + spread) + bias,
+            noise_covariance=noise.T @ noise,
+            expected=expected.sum(0),
+            expected_products=expected.T @ expected,
+            most_freedom=min(max(clusters - 1, 1), 1e9),
+        )
 
-def _variance(
-    fit: OutcomeFit,
-    surfaces: OutcomeSurfaces,
-    fitted: Rows,
-    weighting: _Weighting,
-    totals: _Totals,
-    engine: Engine,
-) -> tuple[float, float]:
-    """The estimate's variance given the covariates, and Satterthwaite's degrees of freedom."""
-    extra, bias = fit.correction(totals.imbalance)
-    variance, unsteadiness = totals.variance, 0.0
-    for arm in (0, 1):
-        rows = fitted.take(fitted.treated == arm)
-        weights = _SIGNS[arm] * weighting.weigh(rows, engine)[1][:, arm] / totals.weight_sums[arm]
-        both = np.stack([surfaces.weights[:, arm], extra[:, arm]], 1)
-        predicted, added = fit.basis.combine(rows.x, both, engine).T
-        residuals = rows.y - predicted
-        left_out = residuals / (1 - fit.leverages(rows.x, arm)).clip(1e-3)
-        squares = (weights + added) ** 2
-        own = squares @ left_out**2
-        # The fitted rows also act through the outcome model, so their share is counted afresh.
-        variance += own - weights**2 @ residuals**2
-        unsteadiness += own**2 * (squares @ squares) / squares.sum() ** 2
-    variance = max(variance, 0.0) + bias
-    return variance, max(variance**2 / unsteadiness, 1.0) if unsteadiness else 1e9
+    def weigh(
+        self, rows: Cohort, scores: np.ndarray, population: Population
+    ) -> tuple[np.ndarray, np.ndarray]:
+        part, standing = self.models.assignment.weigh(rows, scores, population.target)
+        if population.group is None:
+            return part, standing
+        is_member = rows.group == population.group
+        return part * is_member, standing * is_member[:, None]
+
+    def surfaces(self) -> tuple[OutcomeSurfaces, np.ndarray]:
+        """The control and treated surfaces, and their values at every row.
+
+        Each is shifted by its weighted residuals, so that its average is the doubly robust one.
+        """
+        fit, treatment = self.models.outcome, self.models.treatment
+        standing = self.weigh(self.rows, self.scores, Population())[1][:, treatment.pair]
+        shifts = self.residuals @ standing / standing.sum(0)
+        weights = np.ascontiguousarray(
+            fit.weights[:, [0, 0] if treatment.doses else treatment.pair]
+        )
+        weights[0] += shifts
+        doses = treatment.doses and tuple(treatment.doses[level] for level in treatment.pair)
+        return OutcomeSurfaces(fit.basis, weights, doses), self.predictions[
+            :, treatment.pair
+        ] + shifts
+
+    def _add(self, block: Cohort, place: slice) -> None:
+        fit, run, doses = self.models.outcome, self.models.run, self.models.treatment.doses
+        self.scores[place] = self.models.assignment.predict(block, run)
+        weighed = [self.weigh(block, self.scores[place], own) for own in self._sums]
+        parts = np.stack([part for part, _ in weighed])
+        standing = np.concatenate([own.T for _, own in weighed])
+
+        columns = fit.basis.expand(block.inputs, block.labels, run)
+        predicted = product(columns, fit.weights, run.device)
+        self.residuals[place] = block.y - predicted[np.arange(len(block)), block.arm]
+        sums = np.empty((len(parts), 2, self.predictions.shape[1], columns.shape[1]))
+        sums[:, 1] = product(standing, columns, run.device).reshape(sums[:, 1].shape)
+        if not doses:
+            self.predictions[place] = predicted
+            sums[:, 0] = product(parts, columns, run.device)[:, None]
+        for level, dose in enumerate(doses):
+            columns = fit.basis.expand(at_dose(block.x, dose), block.labels, run)
+            self.predictions[place, level] = product(columns, fit.weights, run.device)[:, 0]
+            sums[:, 0, level] = product(parts, columns, run.device)
+        for total, own in zip(self._sums.values(), sums, strict=True):
+            total += own

@@ -16,8 +16,7 @@ from .._core.torch_modes import plain_torch
 from ..models.dual_latent.config import PaperConfig
 from ..models.dual_latent.network import BLOCK_ROWS, DualLatentVAE
 from ..models.dual_latent.training import build_vae, train_vae
-from .basis import Engine
-from .study import Study
+from .table import EffectTable
 
 _BIASED = (
     "method='paper' reads the effect from a VAE's reconstruction, which our benchmark found far "
@@ -34,7 +33,7 @@ class DecodedSurfaces:
     arm_codes: tuple[float, float]  # the standardised treatment: control, then treated
     history: pd.DataFrame
 
-    def predict(self, x: np.ndarray, engine: Engine) -> np.ndarray:
+    def predict(self, x: np.ndarray, labels: np.ndarray, run: Run) -> np.ndarray:
         found = np.empty((len(x), 2))
         for start in range(0, len(x), BLOCK_ROWS):
             own = slice(start, start + BLOCK_ROWS)
@@ -47,17 +46,18 @@ class DecodedSurfaces:
 
 
 def fit_decoded_surfaces(
-    study: Study,
+    table: EffectTable,
     config: PaperConfig,
     run: Run,
     warnings: WarningLog,
 ) -> DecodedSurfaces:
     warnings.add(_BIASED)
-    odds = study.treated_rows / study.control_rows
-    codes = (-(odds**0.5), odds**-0.5)
+    treated = table.treatment.treated
+    odds = table.rows.shares[treated] / table.rows.shares[table.treatment.control]
+    codes = (-float(odds**0.5), float(odds**-0.5))
     chunks = [
-        np.c_[rows.x, np.where(rows.treated, codes[1], codes[0]), rows.y].astype(np.float32)
-        for rows in study.chunks()
+        np.c_[rows.x, np.where(rows.arm == treated, codes[1], codes[0]), rows.y].astype(np.float32)
+        for rows in table.chunks()
     ]
     data = torch.from_numpy(np.ascontiguousarray(np.concatenate(chunks)))
     width = data.shape[1]

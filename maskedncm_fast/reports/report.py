@@ -28,6 +28,11 @@ _CAPTIONS = {
     "p_values": "The p-values",
     "matrices": "The learned weights",
     "training": "Training",
+    "curve": "The mean outcome at each level",
+    "contrasts": "Each contrast",
+    "groups": "The effect in each group",
+    "balance": "Balance",
+    "sensitivity": "Sensitivity to a hidden confounder",
 }
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; }
@@ -101,7 +106,7 @@ def notebook_html(result: Any) -> str:
         images = [_image(k, plot(result, k)._repr_png_()) for k in picture_kinds(result)[:1]]
     except NoMatplotlibError:
         images = []
-    tables = [_table(table, _ROWS_IN_NOTEBOOK) for table in _tables(result).values()]
+    tables = [_table(table, _ROWS_IN_NOTEBOOK) for table in _tables(result, False).values()]
     # The classes keep MathJax from reading dollar signs in names.
     parts = "\n".join([_summary(result, _LINES_IN_NOTEBOOK), *images, *tables])
     return f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'
@@ -112,7 +117,9 @@ def _page(result: Any, pictures: Mapping[str, bytes], content: str) -> str:
     sections = [f"<h1>{title}</h1>", _summary(result, _ROWS_IN_REPORT)]
     sections += [f"<h2>{_CAPTIONS[k]}</h2>\n{_image(k, image)}" for k, image in pictures.items()]
     for name, table in _tables(result).items():
-        sections.append(f"<h2>{_TABLES[name]}</h2>\n{_table(table, _ROWS_IN_REPORT)}")
+        sections.append(
+            f"<h2>{_TABLES.get(name) or _CAPTIONS[name]}</h2>\n{_table(table, _ROWS_IN_REPORT)}"
+        )
     body = "\n".join(sections)
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -151,7 +158,9 @@ def _image(kind: str, png: bytes) -> str:
     return f'<img alt="{_CAPTIONS[kind]}" style="max-width: 100%" src="{source}">'
 
 
-def _tables(result: Any) -> dict[str, pd.DataFrame]:
+def _tables(result: Any, in_full: bool = True) -> dict[str, pd.DataFrame]:
+    if hasattr(result, "report_tables"):
+        return result.report_tables(in_full)
     found = {name: getattr(result, name, None) for name in _TABLES}
     return {name: table for name, table in found.items() if isinstance(table, pd.DataFrame)}
 

@@ -40,7 +40,10 @@ def test_effect_never_adjusts_for_a_latent_node(rows):
     ("command", "pictures"),
     [
         ("discover", {"graph", "matrices", "training"}),
-        ("effect --treatment t --outcome y --config tuning_steps=2", {"effects"}),
+        (
+            "effect --treatment t --outcome y --config tuning_steps=2",
+            {"effects", "balance", "sensitivity"},
+        ),
     ],
 )
 def test_the_commands_read_a_spreadsheets_export_and_report(

@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -168,6 +170,36 @@ def test_poor_overlap_draws_a_warning(pull):
         assert np.isfinite(effect(confounded(pull=pull)).interval).all()
 
 
+@pytest.mark.parametrize(
+    "kind", ["one-sided", "some crossers", "amount", "selective", "large shift"]
+)
+def test_a_covariate_that_the_treatment_causes_is_named_though_it_spoils_overlap(kind):
+    rng = np.random.default_rng(1)
+    a, u, v, noise = rng.normal(size=(4, 1500))
+    t = rng.integers(2, size=1500)
+    m = {
+        "one-sided": t * (u > -0.5),
+        "some crossers": u > np.where(t, -0.5, 2.2),
+        "amount": t * np.exp(u / 2) * (v > -1),
+        "selective": 1.5 * a + u + 3 * t > 1.5,
+        "large shift": 5 * t + u,
+    }[kind]
+    with pytest.warns(mf.MaskedNCMWarning) as caught:
+        effect(pd.DataFrame({"a": a, "m": m, "t": t, "y": 2 * m + a + noise}))
+    first, *overlap = (str(warning.message) for warning in caught)
+    assert first.startswith("The covariate 'm' looks caused by the treatment")
+    assert all("Leave out 'm'" in text and "target=" not in text for text in overlap)
+
+
+def test_the_default_method_does_not_import_torch():
+    code = (
+        "import sys, numpy as np, maskedncm_fast as mf; x = np.random.rand(50, 3); "
+        "x[:, 0] = x[:, 0] > 0.5; mf.effect(x, 't', 'y', names=['t', 'y', 'a']).sensitivity(); "
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 def test_copied_rows_are_not_fitted_as_signal():
     with pytest.warns(mf.MaskedNCMWarning, match="exact copies"):
         tripled = effect(confounded(200), weights=np.full(200, 3))
@@ -220,8 +252,8 @@ def test_the_papers_method_predicts_with_the_decoder():
     ("change", "message"),
     [
         (lambda d: d.assign(t=1), "'t' is constant"),
-        (lambda d: d.assign(t=d.index % 3), "'t' has more than two"),
-        (lambda d: d.assign(t=np.array(list("pqr"))[d.index % 3]), "'t' has the levels"),
+        (lambda d: d.assign(t=d["t"].mask(d.index == 3, 9)), "'t' is 9 in only 1"),
+        (lambda d: d.assign(t=[f"arm {i % 25}" for i in d.index]), "'t' has 25 labels"),
         (lambda d: d.assign(t=d.index < 3), "'t' is True in only 3"),
         (lambda d: d.assign(y=0.5), "'y' is constant"),
         (lambda d: d.assign(y=np.array(list("pqr"))[d.index % 3]), "outcome 'y'"),

@@ -1,46 +1,51 @@
 import argparse
-from typing import Any
+import json
 
-from ..inputs import add_graph_options, add_table_options, data_from, graph_from, table_options
-from ..options import add_config_option, add_job_options, config_from, job_options
-from ..outputs import add_output_options, deliver, prepare_outputs
+from ..effect_options import NAMES, add_effect_options, effect_options
+from ..inputs import data_from
+from ..options import config_from
+from ..outputs import keep, prepare_outputs
 
-HELP = "Estimate the effect of a binary treatment on an outcome."
+HELP = "Estimate the effect of a treatment on an outcome."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    names: dict[str, Any] = {"nargs": "*", "action": "extend", "metavar": "NAME"}
-    parser.add_argument("data", help="a table")
-    parser.add_argument("--treatment", required=True, metavar="NAME", help="a column of two values")
-    parser.add_argument("--outcome", required=True, metavar="NAME")
-    parser.add_argument("--covariates", **names, help="may be adjusted for (default: all the rest)")
+    add_effect_options(parser)
     parser.add_argument("--graph", metavar="FILE", help="adjust for a set that is valid in it")
-    parser.add_argument("--treated", metavar="LABEL", help="the value that means treated")
-    parser.add_argument("--confidence", type=float, default=0.95)
-    parser.add_argument("--categorical", **names, default=[], help="columns of numbered labels")
+    parser.add_argument("--by", metavar="NAME", help="give an effect for each of its groups")
     parser.add_argument("--method", default="doubly_robust", help="doubly_robust or paper")
-    add_config_option(parser)
-    add_job_options(parser)
-    add_output_options(parser)
-    add_graph_options(parser, repair=False)
-    add_table_options(parser, discrete=False)
+    parser.add_argument("--balance", action="store_true", help="print the covariates' balance")
+    parser.add_argument(
+        "--sensitivity", action="store_true", help="say what hidden confounding would overturn it"
+    )
+    parser.add_argument("--benchmark", **NAMES, help="the same, beside these covariates")
 
 
 def run(options: argparse.Namespace) -> None:
-    from ...api.effect import config_class, effect
+    from ..._core.plain import plain
+    from ...api.effect import effect
+    from ...effects.methods import method_named
 
-    if options.method == "paper" and all("=" in item for item in options.config):
-        options.config = ["ihdp", *options.config]
-    passed = ("covariates", "treated", "confidence", "categorical", "method")
+    method = method_named(options.method)
+    if all("=" in item for item in options.config):
+        options.config = [method.preset, *options.config]
     prepare_outputs(options)
     result = effect(
         data_from(options),
-        options.treatment,
-        options.outcome,
-        graph=graph_from(options),
-        **{name: getattr(options, name) for name in passed},
-        config=config_from(options, lambda: config_class(options.method)),
-        **table_options(options),
-        **job_options(options),
+        by=options.by,
+        benchmark=options.benchmark,
+        method=options.method,
+        config=config_from(options, lambda: method.config_class),
+        **effect_options(options),
     )
-    deliver(result, options)
+    content, text = result.to_dict(), str(result)
+    if result.contrasts is not None and result.levels > 2:
+        text += "\n\n" + result.contrasts.to_string(index=False, float_format="{:.4g}".format)
+    if options.balance:
+        content["balance"] = plain(result.balance().reset_index())
+        text += "\n\n" + result.balance().to_string(float_format="{:.3f}".format)
+    if options.sensitivity or options.benchmark is not None:
+        content["sensitivity"] = result.sensitivity().to_dict()
+        text += f"\n\n{result.sensitivity()}"
+    print(json.dumps(content, allow_nan=False) if options.json else text)
+    keep(result, options)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.errors import InputError, check_choice
-from . import checks, results
+from . import checks, effects, results
 from .graphs import draw_graph
 from .member_ranges import member_ranges
 
@@ -26,7 +26,8 @@ _PICTURES: dict[str, dict[str, Callable[[Any], Any]]] = {
         "matrices": results.weight_matrices,
         "training": results.training_curves,
     },
-    "Effect": {"effects": results.treatment_effect},
+    "EffectRange": {"effects": effects.possible_effects},
+    "Sensitivity": {"sensitivity": effects.sensitivity},
     "GraphCheck": {"graph": checks.failed_pairs, "p_values": checks.p_values},
     "Simulation": {"graph": lambda simulation: draw_graph(simulation.truth.graph)},
     "Graph": {"graph": draw_graph},
@@ -40,6 +41,7 @@ def plot(result: Any, kind: str | None = None) -> Any:
         kind: For bounds, "effects" (the default), "dags" or "training". For a learned structure,
             "graph" (the default), "matrices" or "training". For a check, "graph" or "p_values".
             For bounds under hidden causes, "effects" or "graph".
+            For an effect, "effects", "curve", "groups", "balance" or "sensitivity".
     """
     pictures = _pictures(result)
     if not pictures:
@@ -60,6 +62,8 @@ def picture_kinds(result: Any) -> list[str]:
 
 def _pictures(result: Any) -> dict[str, Callable[[Any], Any]]:
     ours = [base for base in type(result).__mro__ if base.__module__.startswith("maskedncm_fast")]
+    if ours and ours[0].__name__ == "Effect":
+        return effects.pictures_of(result)
     pictures = next((_PICTURES[base.__name__] for base in ours if base.__name__ in _PICTURES), {})
     if not pictures or (hasattr(result, "nodes") and not result.nodes):
         return {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.digits import readable, readable_range
 from ...inference.query_text import as_query
-from .canvas import BLUE, GREEN, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, tidy
+from .canvas import BLUE, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, tidy
 from .graphs import MOST_NODES, Stroke, around, draw_graph, draw_panels
 
 _MOST_LABELLED_EFFECTS = 40
@@ -179,24 +179,3 @@ def curves_of(result: Any) -> dict[str, np.ndarray]:
         for name, values in curves.items()
         if name != "epoch" and values.dtype.kind in "fiu" and np.isfinite(values).any()
     }
-
-
-def treatment_effect(effect: Any) -> Any:
-    """The average effect among the rows' own, and how the chance of treatment is spread."""
-    figure = new_figure(9, 3.4)
-    left, right = figure.subplots(1, 2)
-    (low, high), effects = effect.interval, np.asarray(effect.row_effects)
-    shown = min(low, effects.min()), max(high, effects.max())
-    left.hist(effects, 40, range=shown, color=GREY, alpha=0.6, label="each row")
-    left.axvspan(
-        low, high, color=ORANGE, alpha=0.3, lw=0, label=f"{effect.confidence:.0%} interval"
-    )
-    left.axvline(effect.ate, color=RED, label=f"average, {effect.ate:.4g}")
-    left.set_xlabel(f"effect of {short(effect.treatment)} on {short(effect.outcome)}", **PLAIN)
-    right.hist(effect.propensity, 40, range=(0, 1), color=GREEN, alpha=0.7)
-    right.set_xlabel("chance of treatment")
-    for axes in left, right:
-        axes.set_ylabel("rows")
-        tidy(axes)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    return figure

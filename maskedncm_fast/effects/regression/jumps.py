@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .study import Rows
+from ..cohort import Cohort
 
-_MOST_CELLS, _MOST_CANDIDATES, _MOST_ROUNDS = 2**20, 192, 10
+_MOST_CELLS, _MOST_CANDIDATES, _MOST_ROUNDS = 2**20, 192, 16
 
 # An input, and a value that it exceeds.
 Condition = tuple[int, float]
@@ -24,23 +24,30 @@ class Jumps:
     cut: np.ndarray
 
     @classmethod
-    def found_in(cls, rows: Rows, random: np.random.Generator) -> "Jumps":
-        inputs = rows.x.shape[1]
-        x, treated, y = rows.balanced(min(_MOST_CELLS // (3 * inputs + 1), 10_000), random)
-        t, jumps = treated.astype(float), set()
+    def found_in(cls, cohort: Cohort, random: np.random.Generator) -> "Jumps":
+        inputs = cohort.inputs.shape[1]
+        rows = cohort.balanced(min(_MOST_CELLS // (3 * inputs + 1), 10_000), random)
+        x, t, jumps = rows.x, rows.exposure, set()
         bent = np.minimum(x[:, [len(np.unique(column)) > 2 for column in x.T]] ** 2, 16)
         smooth = np.c_[np.ones(len(t)), x, bent]
-        for pair in _search(x, smooth, t) + _search(
-            np.c_[x, t], np.c_[smooth, t, t[:, None] * x], y
-        ):
-            # Each arm has weights of its own, so a condition on the treatment can be left out.
+        pairs = [pair for own in t.T for pair in _search(x, smooth, own, rows)]
+        by_treatment = [t, *(own[:, None] * x for own in t.T)]
+        for pair in pairs + _search(np.c_[x, t], np.hstack([smooth, *by_treatment]), rows.y, rows):
+            # Each arm has weights of its own, so a condition on the arm can be left out.
             own = [condition for condition in pair if condition[0] < inputs]
             jumps |= {(a, b) for a in own for b in own if a <= b}
         table = np.array(sorted(jumps)).reshape(-1, 2, 2)
         return cls(table[..., 0].astype(np.int64), table[..., 1].copy())
 
+    def among(self, inputs: np.ndarray) -> "Jumps":
+        """Those that read only these rising inputs, which are numbered afresh."""
+        kept = np.isin(self.source, inputs).all(1)
+        return Jumps(np.searchsorted(inputs, self.source[kept]).astype(np.int64), self.cut[kept])
 
-def _search(x: np.ndarray, smooth: np.ndarray, target: np.ndarray) -> list[list[Condition]]:
+
+def _search(
+    x: np.ndarray, smooth: np.ndarray, target: np.ndarray, rows: Cohort
+) -> list[list[Condition]]:
     """Add the best jump to a regression on `smooth`, for as long as that is beyond chance."""
     if not x.shape[1] or len(x) < 3 * smooth.shape[1]:
         return []
@@ -60,32 +67,39 @@ def _search(x: np.ndarray, smooth: np.ndarray, target: np.ndarray) -> list[list[
     span = _orthonormal(smooth)
     found: list[list[Condition]] = []
     residual = target - span @ (span.T @ target)
-    while len(found) < _MOST_ROUNDS and grid and residual.std() > 1e-6:
+    for _ in range(_MOST_ROUNDS if grid else 0):
+        if residual.std() < 1e-6:
+            break
         gains = np.square((steps.T * residual.astype(np.float32)) @ steps) / sizes
         # The grid's gains ignore what the regression already spans, so the best few are refined.
         starts = [(0, gains[0].argmax()), np.unravel_index(gains.argmax(), gains.shape)]
         pairs = [[grid[i - 1] for i in start if i] for start in dict.fromkeys(starts)]
-        refined = [_refine(x, span, residual, pair) for pair in pairs if pair]
+        refined = [_refine(x, span, residual, pair, rows) for pair in pairs if pair]
         score, pair = max(refined, default=(0.0, []))
         if score < beyond_chance:
             break
-        found.append(pair)
         factors = [_step(x, condition) for condition in pair]
-        added = np.column_stack([*factors, np.prod(factors, 0)])
-        span = np.c_[span, _orthonormal(added - span @ (span.T @ added))]
+        jump = _beyond(span, np.column_stack([*factors, np.prod(factors, 0)]))
+        # A curve or a product would pass for a flight of steps, so it competes for the place.
+        curves = _beyond(span, _curves(x[:, [source for source, _ in pair]]))
+        if _gain(jump, residual) >= _gain(curves, residual) or not curves.size:
+            found.append(pair)
+            span = np.c_[span, jump]
+        else:
+            span = np.c_[span, curves]
         residual -= span @ (span.T @ residual)
     return found
 
 
 def _refine(
-    x: np.ndarray, span: np.ndarray, residual: np.ndarray, pair: list[Condition]
+    x: np.ndarray, span: np.ndarray, residual: np.ndarray, pair: list[Condition], rows: Cohort
 ) -> tuple[float, list[Condition]]:
     """Move each cut to its best place. Returns the squared z-score too, robust to uneven noise."""
     for own in (0, 1, 0) if len(pair) == 2 else (0,):
         other = _step(x, pair[1 - own]) if len(pair) == 2 else np.ones(len(x))
         pair[own] = pair[own][0], _best_cut(x[:, pair[own][0]], other, span, residual)
     column = np.prod([_step(x, condition) for condition in pair], 0)
-    terms = (column - span @ (span.T @ column)) * residual
+    terms = rows.by_cluster((column - span @ (span.T @ column)) * residual)
     return float(terms.sum() ** 2 / (terms @ terms + 1e-12)), pair
 
 
@@ -104,6 +118,21 @@ def _best_cut(
     best = ends[(products[:, 0] / np.maximum(size - products[:, 1:].sum(1), 1e-3 * size)).argmax()]
     middle = (values[best] + values[best + 1]) / 2
     return float(middle if middle < values[best + 1] else values[best])
+
+
+def _curves(x: np.ndarray) -> np.ndarray:
+    """Smooth functions of one or two standardised inputs."""
+    bumps = np.exp(-np.square(x[:, :, None] - np.linspace(-2, 2, 5))).reshape(len(x), -1)
+    return np.c_[bumps, x.clip(-4, 4).prod(1)]
+
+
+def _beyond(span: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return _orthonormal(columns - span @ (span.T @ columns))
+
+
+def _gain(columns: np.ndarray, residual: np.ndarray) -> float:
+    """The fall in squared error that orthonormal columns bring, less what chance would give."""
+    return float(np.square(residual @ columns).sum() - columns.shape[1] * residual.var())
 
 
 def _step(x: np.ndarray, condition: Condition) -> np.ndarray:

@@ -1,32 +1,21 @@
-"""Functions of the covariates: linear terms, ramps between quantiles, jumps and Gaussian bumps."""
+"""Functions of the covariates: linear terms, ramps, jumps, indicators and Gaussian bumps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
-from torch import Tensor
 
-from .. import _native
-from .._core.backend import ChosenBackend
-from ..reference.expand_basis import expand_basis, gaussian_kernel
+from ..._core.run import Run
+from ...kernels.expand_basis import expand_basis
+from ...reference.expand_basis import gaussian_kernel
+from .algebra import product
 from .jumps import Jumps
 
 _BLOCK_CELLS = 2**19
 _MOST_RAMPS = 256
 _CANDIDATE_LANDMARKS = 2048
-
-
-@dataclass(frozen=True)
-class Engine:
-    """Where the arithmetic runs."""
-
-    backend: ChosenBackend
-    device: str
-
-    def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=self.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,59 +43,53 @@ class Ramps:
             slope += list(1 / np.diff(knots).clip(1e-100))
         return cls(np.array(source, dtype=np.int64), np.array(start), np.array(slope))
 
-    def spread_over(self, per_input: Tensor) -> Tensor:
+    def spread_over(self, per_input: np.ndarray) -> np.ndarray:
         """Each ramp's prior sd, such that an input's ramps together have that of `per_input`."""
-        shares = per_input.new_tensor(np.bincount(self.source)[self.source] ** -0.5)
-        return per_input[torch.as_tensor(self.source, device=per_input.device)] * shares
+        return per_input[self.source] * np.bincount(self.source)[self.source] ** -0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The columns are a one, the inputs, the ramps, the jumps, and a bump at each landmark."""
+    """Its parts are a one, the inputs, ramps, jumps, indicators, and a bump at each landmark."""
 
     ramps: Ramps
     jumps: Jumps
     scale: np.ndarray  # the Gaussian kernel's inverse length for each input
     landmarks: np.ndarray  # [count, inputs], scaled
+    indicators: tuple[int, ...] = ()  # how many each column of many labels has
 
     @property
     def sizes(self) -> list[int]:
-        return [
-            1,
-            len(self.scale),
-            len(self.ramps.source),
-            len(self.jumps.cut),
-            len(self.landmarks),
-        ]
+        ramps, jumps = len(self.ramps.source), len(self.jumps.cut)
+        return [1, len(self.scale), ramps, jumps, sum(self.indicators), len(self.landmarks)]
 
-    def expand(self, x: np.ndarray, engine: Engine) -> Tensor:
-        ramps, jumps, x = self.ramps, self.jumps, np.ascontiguousarray(x)
-        arrays: tuple[np.ndarray, ...] = (
-            ramps.source,
-            ramps.start,
-            ramps.slope,
-            jumps.source,
-            jumps.cut,
-        )
-        arrays += (self.scale, self.landmarks)
-        if engine.backend == "reference":
-            return expand_basis(*map(engine.tensor, (x, *arrays)))
-        out = np.empty((len(x), sum(self.sizes)))
-        _native.call("expand_basis", x, len(x), *arrays, len(self.landmarks), out)
-        return torch.from_numpy(out)
+    @property
+    def parts(self) -> np.ndarray:
+        """The part that each column belongs to."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def blocks(self, x: np.ndarray, engine: Engine) -> Iterator[tuple[slice, Tensor]]:
-        """The expansion, a few rows at a time."""
-        step = max(_BLOCK_CELLS // sum(self.sizes), 256)
-        for start in range(0, len(x), step):
-            rows = slice(start, start + step)
-            yield rows, self.expand(x[rows], engine)
+    def expand(self, x: np.ndarray, labels: np.ndarray, run: Run) -> np.ndarray:
+        ramps = self.ramps.source, self.ramps.start, self.ramps.slope
+        jumps = self.jumps.source, self.jumps.cut
+        columns = expand_basis(x, ramps, jumps, self.scale, self.landmarks, run.backend)
+        if not self.indicators:
+            return columns
+        before, after = np.split(columns, [sum(self.sizes[:4])], 1)
+        on = [labels[:, [j]] == np.arange(count) for j, count in enumerate(self.indicators)]
+        return np.hstack([before, *on, after])
 
-    def combine(self, x: np.ndarray, weights: np.ndarray, engine: Engine) -> np.ndarray:
+    def slices(self, rows: int) -> Iterator[slice]:
+        """As many rows as to expand at a time."""
+        step = max(_BLOCK_CELLS // sum(self.sizes), min(sum(self.sizes), 1024))
+        return (slice(start, start + step) for start in range(0, rows, step))
+
+    def combine(
+        self, x: np.ndarray, labels: np.ndarray, weights: np.ndarray, run: Run
+    ) -> np.ndarray:
         """The expansion times `weights`."""
-        result, factors = np.empty((len(x), *weights.shape[1:])), engine.tensor(weights)
-        for rows, block in self.blocks(x, engine):
-            result[rows] = (block @ factors).cpu().numpy()
+        result = np.empty((len(x), weights.shape[1]))
+        for rows in self.slices(len(x)):
+            result[rows] = product(self.expand(x[rows], labels[rows], run), weights, run.device)
         return result
 
 
@@ -114,25 +97,28 @@ class Basis:
 class Whitening:
     """Changes a basis's coordinates to those in which the prior on the weights is N(0, I)."""
 
-    sds: Tensor  # of the columns before the bumps
-    bumps: Tensor  # the inverse of the transposed Cholesky factor of the landmarks' kernel
+    sds: np.ndarray  # of the columns before the bumps
+    bumps: np.ndarray  # the inverse of the upper Cholesky factor of the landmarks' kernel
+    device: str
 
     @classmethod
-    def of(cls, basis: Basis, sds: Tensor) -> "Whitening":
-        landmarks = torch.as_tensor(basis.landmarks, device=sds.device)
-        identity = torch.eye(len(landmarks), dtype=sds.dtype, device=sds.device)
-        factor = torch.linalg.cholesky(gaussian_kernel(landmarks, landmarks) + 1e-9 * identity)
-        return cls(sds, torch.linalg.solve_triangular(factor.T, identity, upper=True))
+    def of(cls, basis: Basis, sds: np.ndarray, device: str) -> "Whitening":
+        identity = np.eye(len(basis.landmarks))
+        if not len(identity):
+            return cls(sds, identity, device)
+        factor = cholesky(gaussian_kernel(basis.landmarks, basis.landmarks) + 1e-9 * identity)
+        return cls(sds, solve_triangular(factor, identity), device)
 
-    def columns(self, block: Tensor) -> Tensor:
-        plain = len(self.sds)
-        return torch.cat([block[..., :plain] * self.sds, block[..., plain:] @ self.bumps], -1)
+    def columns(self, block: np.ndarray) -> np.ndarray:
+        return self._apply(block, self.bumps)
 
-    def basis_weights(self, weights: Tensor) -> np.ndarray:
-        """Weights `[..., columns]` on the white columns, as weights on the basis's own."""
-        plain = len(self.sds)
-        parts = [weights[..., :plain] * self.sds, weights[..., plain:] @ self.bumps.T]
-        return torch.cat(parts, -1).cpu().numpy()
+    def basis_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Weights `[count, columns]` on the white columns, as weights on the basis's own."""
+        return self._apply(weights, self.bumps.T)
+
+    def _apply(self, block: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        plain, bumps = np.split(block, [len(self.sds)], 1)
+        return np.hstack([plain * self.sds, product(bumps, matrix, self.device)])
 
 
 def choose_landmarks(

@@ -1,7 +1,9 @@
 """Looks for covariates that the treatment seems to cause. Adjusting for one biases the effect.
 
-Data alone cannot always tell, so this finds only two signs:
+Data alone cannot always tell, so this finds only these signs:
 
+- The covariate hardly varies in one arm and does in the other, like taking up an offer.
+- The treatment looks randomised, until the covariate is known.
 - The treatment shifts the covariate and leaves its shape alone, and that explains the data better
   than the covariate driving the treatment does.
 - Two covariates are dependent only through the treatment. Had both caused it, knowing the
@@ -15,12 +17,14 @@ from numpy.polynomial import legendre
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit
 
-from .._core.errors import WarningLog
-from ..data.numeric.table import NumericColumn
-from .study import Study, input_owners
+from ..._core.errors import WarningLog
+from ...data.numeric.table import NumericColumn
+from ..inputs import input_owners
+from ..table import EffectTable
 
 _MOST_INPUTS, _MOST_SUSPECTS = 40, 6
 _CLEAR_Z = 4.5
+_FEWEST_UNUSUAL = 20
 _DECISIVE = 4.0  # a log likelihood ratio
 _REMEDY = (
     "Adjusting for a mediator or any other post-treatment variable biases the effect: leave it "
@@ -28,38 +32,79 @@ _REMEDY = (
 )
 
 
-def check_post_treatment(study: Study, warnings: WarningLog) -> None:
-    rows = study.rows_from(study.table.sample)
+def check_post_treatment(table: EffectTable, warnings: WarningLog) -> list[str]:
+    """Returns the names of the covariates that it warned of."""
+    rows, treatment = table.preview, table.treatment
+    if rows.dose is None:
+        rows = rows.take(np.isin(rows.arm, treatment.pair))
+        t = (rows.arm == treatment.treated).astype(float)
+        if min(t.sum(), (1 - t).sum()) < 20:
+            return []
+    else:
+        t = rows.dose
     varying = np.flatnonzero(rows.x.std(0) > 1e-9)
-    if not len(varying) or min(rows.treated.sum(), (~rows.treated).sum()) < 20:
-        return
-    x, t = _standardised(rows.x[:, varying]), rows.treated.astype(float)
+    x = _standardised(rows.x[:, varying])
     closest = np.argsort(-np.abs(x.T @ t), kind="stable")[: min(_MOST_INPUTS, len(t) // 10)]
-    x = x[:, closest]
-    columns = [study.covariates[j] for j in input_owners(study.covariates)[varying[closest]]]
+    by_name, owners = {own.name: own for own in table.covariates}, input_owners(table.covariates)
+    x, columns = x[:, closest], [by_name[owners[j]] for j in varying[closest]]
 
     # One effect among the covariates distorts the evidence on the rest, so they go one at a time.
-    for _ in range(_MOST_SUSPECTS):
-        found = _likeliest_effect(x, t, columns)
+    caused: list[str] = []
+    while columns and len(caused) < _MOST_SUSPECTS:
+        one_sided = None if treatment.doses else _one_sided(x, t)
+        found = (
+            [one_sided[0]] if one_sided else _likeliest_effect(x, t, columns, treatment.arms > 1)
+        )
         if not found:
-            return
+            break
         names = [columns[j].name for j in found]
         who = f"The covariate {names[0]!r}"
         if len(names) == 2:
             who = f"Either {names[0]!r} or {names[1]!r}"
-        warnings.add(f"{who} looks caused by the treatment {study.treatment.name!r}. {_REMEDY}")
+        message = f"{who} looks caused by the treatment {treatment.name!r}. {_REMEDY}"
+        if one_sided:
+            message += (
+                f" The sign is that it, or one of its labels, hardly varies where "
+                f"{treatment.describe(treatment.pair[one_sided[1]])}. If it was settled first and "
+                "limits who is treated, keep it."
+            )
+        warnings.add(message)
+        caused += names
         kept = [j for j, column in enumerate(columns) if column.name not in names]
         x, columns = x[:, kept], [columns[j] for j in kept]
+    return caused
 
 
-def _likeliest_effect(x: np.ndarray, t: np.ndarray, columns: list[NumericColumn]) -> list[int]:
+def _one_sided(x: np.ndarray, t: np.ndarray) -> tuple[int, int] | None:
+    """An input, and the arm in which it nearly always has one value, unlike in the other arm."""
+    for arm in (0, 1):
+        is_unusual = x != np.median(x[t == arm], axis=0)
+        here, there = is_unusual[t == arm].mean(0), is_unusual[t != arm].mean(0)
+        fewer = min((t == arm).sum(), (t != arm).sum())
+        is_clear = (here == 0) | ((here < 0.03) & (there > 0.3))
+        is_clear &= there * fewer > _FEWEST_UNUSUAL
+        if is_clear.any():
+            return int((there * is_clear).argmax()), arm
+    return None
+
+
+def _likeliest_effect(
+    x: np.ndarray, t: np.ndarray, columns: list[NumericColumn], has_arms: bool
+) -> list[int]:
     """One input, two between which the data cannot choose, or none."""
     given_t, without_t = np.abs(_partial_z(np.c_[x, _standardised(t)])), np.abs(_partial_z(x))
     links = given_t[-1, :-1]
     suspects = [j for j in np.argsort(-links)[:_MOST_SUSPECTS] if links[j] > _CLEAR_Z]
-    evidence = {j: _shift_evidence(x, t, j) for j in suspects if columns[j].kind == "continuous"}
+    shifted = [j for j in suspects if has_arms and columns[j].kind == "continuous"]
+    evidence = {j: _shift_evidence(x, t, j) for j in shifted}
     if max(evidence.values(), default=0) > _DECISIVE:
         return [max(evidence, key=evidence.__getitem__)]
+
+    if len(suspects) > 1:
+        others = [j for j, column in enumerate(columns) if column is not columns[suspects[0]]]
+        alone = _partial_z(np.c_[x[:, others], _standardised(t)])[-1, :-1]
+        if links[others].max(initial=0) > 2 * _CLEAR_Z and np.abs(alone).max() < 2.5:
+            return suspects[:1]
 
     pairs = [
         (a, b)
