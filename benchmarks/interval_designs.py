@@ -3,6 +3,7 @@
 Each function takes a random generator and gives one `Case`. Every case has coefficients of its own.
 """
 
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +31,9 @@ class Confounders:
         draws = self.rows + POPULATION
         self.codes = [rng.choice(k, draws, p=rng.dirichlet(np.full(k, 8))) for k in self.sizes]
         self.names = [f"c{number}" for number in range(len(self.sizes))]
-        self._shared = self._sum([(column,) for column in range(len(self.sizes))])
+        self._shared = self.effects([(column,) for column in range(len(self.sizes))])
 
-    def _sum(self, groups):
+    def effects(self, groups):
         total = sum(
             self.rng.normal(size=self.sizes[list(group)])[tuple(self.codes[c] for c in group)]
             for group in groups
@@ -41,11 +42,11 @@ class Confounders:
 
     def score(self):
         """Log-odds of unit spread. Any two are correlated, which makes the confounding."""
-        return 0.8 * self._shared + 0.6 * self._sum([(c,) for c in range(len(self.sizes))])
+        return 0.8 * self._shared + 0.6 * self.effects([(c,) for c in range(len(self.sizes))])
 
     def interaction(self):
         count = len(self.sizes)
-        return self._sum([self.rng.choice(count, k, replace=False) for k in (2, 2, 3)])
+        return self.effects([self.rng.choice(count, k, replace=False) for k in (2, 2, 3)])
 
     def coin(self, log_odds):
         return 1 * (self.rng.random(len(log_odds)) < expit(log_odds))
@@ -64,7 +65,10 @@ def _treated_and_baseline(world, extra=0):
 
 
 def _lift(world, effect, extra=0):
-    x, baseline = _treated_and_baseline(world, extra)
+    return _with_outcome(world, *_treated_and_baseline(world, extra), effect)
+
+
+def _with_outcome(world, x, baseline, effect):
     truth = np.mean(expit(baseline + effect) - expit(baseline))
     return world.case({"x": x, "y": world.coin(baseline + effect * x)}, [("x", "y")], LIFT, truth)
 
@@ -84,6 +88,19 @@ def interactions(rng):
     return _lift(world, 0.5, 0.6 * world.interaction())
 
 
+def faint_interactions(rng):
+    """As `interactions`, but spread thinly over every pair of confounders."""
+    world = Confounders(rng, count=9)
+    return _lift(world, 0.5, 0.6 * world.effects(combinations(range(9), 2)))
+
+
+def poor_overlap(rng):
+    """Many rows have almost no chance of treatment."""
+    world = Confounders(rng)
+    x, baseline = world.coin(2 * world.score() - 0.7), 1.5 * world.score() - 0.5
+    return _with_outcome(world, x, baseline, 0.5)
+
+
 def many_states(rng):
     return _lift(Confounders(rng, count=4, most_states=40), 0.5)
 
@@ -93,9 +110,7 @@ def never_treated(rng):
     world = Confounders(rng)
     x, baseline = _treated_and_baseline(world)
     is_barred = world.codes[0] == 0
-    x, effect = x * ~is_barred, np.where(is_barred, -1.5, 0.7)
-    truth = np.mean(expit(baseline + effect) - expit(baseline))
-    return world.case({"x": x, "y": world.coin(baseline + effect * x)}, [("x", "y")], LIFT, truth)
+    return _with_outcome(world, x * ~is_barred, baseline, np.where(is_barred, -1.5, 0.7))
 
 
 def mediator(rng):
@@ -140,7 +155,7 @@ def caused_condition(rng):
 
 def ratio(rng):
     world = Confounders(rng, count=8)
-    x, baseline = _treated_and_baseline(world, 0)
+    x, baseline = _treated_and_baseline(world)
     columns = {"x": x, "y": world.coin(baseline - 2 + 0.5 * x)}
     truth = expit(baseline - 1.5).mean() / expit(baseline - 2).mean()
     return world.case(columns, [("x", "y")], LIFT.replace(" - ", " / "), truth)
@@ -158,8 +173,8 @@ def skewed_mean(rng):
 def survey(rng):
     """Sixty villages with risks and habits of their own. Half of those with y=0 are left out."""
     world = Confounders(rng, count=8, rows=4000)
-    x, baseline = _treated_and_baseline(world)
-    village = np.arange(len(x)) % 60
+    baseline = world.score() - 0.7
+    village = np.arange(len(baseline)) % 60
     risk, habit = rng.normal(0, 0.5, (2, 60))[:, village]
     x = world.coin(0.8 * world.score() + habit)
     anywhere = baseline + rng.normal(0, 0.5, len(x))
@@ -185,9 +200,16 @@ def few_events(rng):
     return Case(data, "z -> x; u -> x; z -> y; x -> y", LIFT, treated - untreated, {})
 
 
+def few_events_in_clusters(rng):
+    """A quarter of 80 sites are treated, and the risk differs widely between sites."""
+    site, risk = np.arange(4000) % 80, rng.uniform(0.003, 0.008)
+    y = rng.random(4000) < risk * rng.gamma(0.5, 2, 80)[site]
+    data = pd.DataFrame({"x": 1 * (site < 20), "y": 1 * y, "site": site})
+    return Case(data, "x -> y", LIFT, 0.0, {"cluster": "site"})
+
+
 def few_events_on_sparse_counts(rng):
     world = Confounders(rng, count=8, rows=4000)
     x = world.coin(logit(0.08) + 0.5 * world.score())
     baseline = logit(rng.uniform(0.004, 0.012)) + 0.5 * world.score()
-    truth = np.mean(expit(baseline - 0.5) - expit(baseline))
-    return world.case({"x": x, "y": world.coin(baseline - 0.5 * x)}, [("x", "y")], LIFT, truth)
+    return _with_outcome(world, x, baseline, -0.5)

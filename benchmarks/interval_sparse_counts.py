@@ -3,6 +3,7 @@
     python benchmarks/interval_sparse_counts.py
     python benchmarks/interval_sparse_counts.py --designs interactions --sets 50 --method exact
     python benchmarks/interval_sparse_counts.py --nhefs
+    python benchmarks/interval_sparse_counts.py --screen
 
 Each data set has a random design of its own, from interval_designs.py. A refusal counts as a miss.
 The baselines are a cross-fitted doubly robust interval with scikit-learn's logistic regression, and
@@ -48,8 +49,9 @@ def newcombe(data):
 
 BASELINES = {
     **dict.fromkeys(["no_effect", "an_effect", "interactions", "many_states"], doubly_robust),
-    "never_treated": doubly_robust,
-    **dict.fromkeys(["few_events", "few_events_on_sparse_counts"], newcombe),
+    **dict.fromkeys(["faint_interactions", "poor_overlap", "never_treated"], doubly_robust),
+    **dict.fromkeys(["few_events", "few_events_in_clusters"], newcombe),
+    "few_events_on_sparse_counts": newcombe,
     **dict.fromkeys(["mediator", "joint", "condition", "caused_condition"]),
     **dict.fromkeys(["ratio", "skewed_mean", "survey"]),
 }
@@ -73,7 +75,28 @@ def show(design, trials):
     covered, width, other_covered, other_width, _ = np.nanmean(trials, axis=0)
     error = np.sqrt(np.nanmean(np.array(trials)[:, -1] ** 2))
     other = f"{other_covered:.1%} | {width / other_width:.2f}" if other_width > 0 else " | "
-    print(f"| {design} | {len(trials)} | {covered:.1%} | {width:.4f} | {other} | {error:.4f} |")
+    print(
+        f"| {design} | {len(trials)} | {covered:.1%} | {width:.4f} | {other} | {error:.4f} |",
+        flush=True,
+    )
+
+
+def screening(seeds):
+    """Five causes of three states, whose effects are so small that luck picks the winner."""
+    names, held = [*"abcde"], []
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        codes, shifts = rng.integers(3, size=(5000, 5)), rng.normal(0, 0.005, (5, 3))
+        y = rng.binomial(1, 0.3 + shifts[range(5), codes].sum(axis=1))
+        data = pd.DataFrame(codes, columns=names).assign(y=y)
+        found = mf.screen(data, [(name, "y") for name in names], "y=1", confidence=0.95, seed=seed)
+        table = found.effects
+        own = [names.index(name) for name in table.treatment]
+        truth = shifts[own, list(table["to"])] - shifts[own, list(table["from"])]
+        covers = (table.interval_low <= truth) & (truth <= table.interval_high)
+        held.append((covers[0], covers.all()))
+    winner, every = np.mean(held, axis=0)
+    print(f"In {len(held)} data sets, the winner is covered in {winner:.1%}, all in {every:.1%}")
 
 
 def nhefs():
@@ -104,14 +127,17 @@ def main():
     parser.add_argument("--first-seed", type=int, default=10_000)
     parser.add_argument("--method", default="auto")
     parser.add_argument("--nhefs", action="store_true")
+    parser.add_argument("--screen", action="store_true")
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.sets)
     warnings.simplefilter("ignore")
     if options.nhefs:
         print("| Bins | Estimate | Interval | Width |")
         return nhefs()
+    if options.screen:
+        return screening(seeds)
     print("| Design | Sets | Covered | Width | Baseline covered | Width over it | RMS error |")
     for design in options.designs:
-        seeds = range(options.first_seed, options.first_seed + options.sets)
         show(design, [trial(design, seed, options.method) for seed in seeds])
 
 

@@ -16,10 +16,11 @@ from ...data.discrete.contingency import group_rows
 
 Columns = tuple[int, ...]
 
-_PRIOR_VARIANCES = np.array([0.03, 0.1, 0.3, 1, 3, 10])[:, None]
+_PRIOR_VARIANCES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10])
 # Shrinking an effect away brings its confounding back, so priors are wider than would predict best.
 _SLACK, _LEAST_MAIN_VARIANCE = 3, 0.1
 _PRICE = 0.6  # of an interaction, in log evidence for each unit of log(candidates)
+_PRICE_OF_ALL_PAIRS = 1.0
 _MOST_SWEEPS, _SETTLED, _LONGEST_STEP = 40, 1e-4, 2.0
 _MOST_ROUNDS, _MOST_ADDED_IN_A_ROUND = 4, 8
 _MOST_TABLE_CELLS = 2**16
@@ -141,7 +142,7 @@ class Regression:
         """Each table's prior variance. A group is added when the residuals give evidence for it."""
         slope, curve = (totals - weights * mean)[0], weights[0] * mean * (1 - mean)
         priors: dict[Columns, float] = {
-            (column,): max(self._evidence((column,), slope, curve)[1], _LEAST_MAIN_VARIANCE)
+            (column,): max(_best(self._evidence((column,), slope, curve)), _LEAST_MAIN_VARIANCE)
             for column in range(len(self._sizes))
         }
         for _ in range(_MOST_ROUNDS):
@@ -151,7 +152,7 @@ class Regression:
             chances = _logistic(self._log_odds(tables, self._lines))[0]
             slope, curve = totals[0] - weights[0] * chances, weights[0] * chances * (1 - chances)
             found = {own: self._evidence(own, slope, curve) for own in candidates}
-            gains = {own: found[own][0] - price for own, price in candidates.items()}
+            gains = {own: found[own].max() - price for own, price in candidates.items()}
             added: list[Columns] = []
             for own in sorted(gains, key=gains.__getitem__, reverse=True):
                 if gains[own] <= 0 or len(added) == _MOST_ADDED_IN_A_ROUND:
@@ -159,9 +160,16 @@ class Regression:
                 # Groups that share two columns may owe their evidence to the same interaction.
                 if all(len(set(own) & set(other)) < 2 for other in added):
                     added.append(own)
+            priors |= {own: _best(found[own]) for own in added}
+            # Pairs that are each too faint to show may show together.
+            pairs = [own for own in candidates if len(own) == 2 and own not in added]
+            pooled = sum((found[own] for own in pairs), 0 * _PRIOR_VARIANCES)
+            if pooled.max() > _PRICE_OF_ALL_PAIRS:
+                return priors | {
+                    own: _best(found[own] if gains[own] > 0 else pooled) for own in pairs
+                }
             if not added:
                 break
-            priors |= {own: found[own][1] for own in added}
         return priors
 
     def _candidates(self, chosen: Mapping[Columns, float]) -> dict[Columns, float]:
@@ -179,17 +187,18 @@ class Regression:
             if len(own) > 1 and own not in chosen and self._size(own) <= _MOST_TABLE_CELLS
         }
 
-    def _evidence(
-        self, columns: Columns, slope: np.ndarray, curve: np.ndarray
-    ) -> tuple[float, float]:
-        """The log Bayes factor for adding this table, and the prior variance that gives it."""
+    def _evidence(self, columns: Columns, slope: np.ndarray, curve: np.ndarray) -> np.ndarray:
+        """The log Bayes factor for adding this table, under each prior variance."""
         keys, size = self._keys(columns, self._lines), self._size(columns)
         slope, curve = np.bincount(keys, slope), np.bincount(keys, curve)
         fitted = 1 + (sum(self._sizes[c] - 1 for c in columns) if len(columns) > 1 else 0)
-        spread = 1 + curve * _PRIOR_VARIANCES
-        fits = slope**2 * _PRIOR_VARIANCES / spread - (1 - fitted / size) * np.log(spread)
-        gains = fits.sum(axis=1) / 2
-        return float(gains.max()), float(_PRIOR_VARIANCES[gains.argmax(), 0])
+        spread = 1 + np.outer(_PRIOR_VARIANCES, curve)
+        price = (1 - fitted / size) * np.log(spread).sum(axis=1)
+        return np.asarray(_PRIOR_VARIANCES * (slope**2 / spread).sum(axis=1) - price) / 2
+
+
+def _best(evidence: np.ndarray) -> float:
+    return float(_PRIOR_VARIANCES[evidence.argmax()])
 
 
 def _logistic(log_odds: np.ndarray) -> np.ndarray:
