@@ -26,31 +26,13 @@ def screen_treatments(
 ) -> Screening:
     chosen = choose_class(data, graph, options, _outcome_names(outcome))
     term, warnings = _outcome_term(chosen, outcome), WarningLog()
-    premises, solver = (
-        chosen.premises,
-        replace(options.solver, gives_way=options.method in ("auto", "exact")),
-    )
+    solver = replace(options.solver, gives_way=options.method in ("auto", "exact"))
     candidates = named or sorted(set(chosen.dag_class.graph.nodes) - set(term.observed_names))
     candidates, causes, refused = _sort_out(chosen, term, candidates, is_asked_for=bool(named))
     if refused:
         warnings.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
-    # The outcome needs every variable that any of its causes does.
-    asked = [Query.of_terms(term)]
-    asked += [] if premises.are_plain else [treated(term, name, None) for name in causes]
-    study = open_study(data, chosen, options, asked)
-    if study.premises and (absent := study.premises.mixed.hidden - premises.mixed.hidden):
-        if named:
-            study.premises.check(treated(term, min(absent.intersection(named) or named), None))
-        candidates, causes = (
-            [name for name in own if name not in absent] for own in (candidates, causes)
-        )
-        asked = [treated(term, name, None) for name in causes]
-        study = open_study(
-            data,
-            replace(chosen, premises=study.premises, warnings=tuple(study.warnings)),
-            options,
-            asked or [Query.of_terms(term)],
-        )
+    study, absent = _open(data, chosen, options, term, causes, named)
+    candidates, causes = ([n for n in own if n not in absent] for own in (candidates, causes))
     warnings += study.warnings
     study = replace(study, run=replace(study.run, progress=False))
     causes = [name for name in causes if study.counts.sizes[name] > 1]
@@ -75,17 +57,38 @@ def screen_treatments(
     return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings), confidence)
 
 
+def _open(
+    data: Any,
+    chosen: ChosenClass,
+    options: BoundOptions,
+    outcome: Term,
+    causes: Sequence[str],
+    named: Sequence[str] | None,
+) -> tuple[Study, Collection[str]]:
+    """The study, and the nodes that turn out to be hidden because the table lacks them."""
+    # Without hidden causes, the outcome needs every variable that any treatment does.
+    asked = [] if chosen.premises.are_plain else [treated(outcome, name, None) for name in causes]
+    study = open_study(data, chosen, options, [Query.of_terms(outcome), *asked])
+    if not (
+        study.premises and (absent := study.premises.mixed.hidden - chosen.premises.mixed.hidden)
+    ):
+        return study, ()
+    if named:
+        study.premises.check(treated(outcome, min(absent.intersection(named) or named), None))
+    asked = [treated(outcome, name, None) for name in causes if name not in absent]
+    chosen = replace(chosen, premises=study.premises, warnings=tuple(study.warnings))
+    return open_study(data, chosen, options, asked or [Query.of_terms(outcome)]), absent
+
+
 def _trailing_contrasts(
     study: Study, outcome: Term, causes: Sequence[str], options: BoundOptions
 ) -> dict[str, Contrast]:
     """The contrasts that rank too low to be printed, from one pass that they all share."""
     solver = options.solver
     is_plain = solver.method == "exact" and solver.search != "policy" and not study.resampler
-    if (
-        not is_plain
-        or (study.premises and not study.premises.are_plain)
-        or len(causes) <= ROWS_PRINTED
-    ):
+    if not is_plain or (study.premises and not study.premises.are_plain):
+        return {}
+    if len(causes) <= ROWS_PRINTED:
         return {}
     coded = code_query(Query.of_terms(outcome), study.counts.states)[0]
     if (shared := AllTreatments.of(study, coded)) is None:

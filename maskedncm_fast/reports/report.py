@@ -12,8 +12,10 @@ import pandas as pd
 
 from .. import __version__
 from .._core.delimited import to_csv
+from .._core.digits import readable_range
 from .._core.errors import GraphError, InputError, warn
 from .._core.files import PathLike, atomic_write, write_text
+from ..bounds.result import Bounds
 from ..graphs.graph import Graph
 from .plots import picture_kinds, plot
 from .plots.canvas import NoMatplotlibError
@@ -114,7 +116,7 @@ def notebook_html(result: Any) -> str:
 
 def _page(result: Any, pictures: Mapping[str, bytes], content: str) -> str:
     title = escape(str(getattr(result, "query", None) or repr(result).partition("\n")[0]))
-    sections = [f"<h1>{title}</h1>", _summary(result, _ROWS_IN_REPORT)]
+    sections = [f"<h1>{title}</h1>", _summary(result, _ROWS_IN_REPORT), *_ranges(result)]
     sections += [f"<h2>{_CAPTIONS[k]}</h2>\n{_image(k, image)}" for k, image in pictures.items()]
     for name, table in _tables(result).items():
         sections.append(
@@ -137,6 +139,22 @@ def _page(result: Any, pictures: Mapping[str, bytes], content: str) -> str:
 </main></body>
 </html>
 """
+
+
+def _ranges(result: Any) -> list[str]:
+    """What each of a bound's ranges allows for, when it has several."""
+    if not isinstance(result, Bounds):
+        return []
+    worst_case = result.worst_case if result.unsupported_mass else None
+    ranges = [
+        ("Range over the class", (result.lower, result.upper), "every model that the graph allows"),
+        ("Plausible range", result.plausible, "also the graphs that fit the rows nearly as well"),
+        ("Worst case", worst_case, "any outcome at parent values that the rows never show"),
+        ("Interval", result.interval, "also sampling error: this is the one to report"),
+    ]
+    rows = [(name, readable_range(ends), meaning) for name, ends, meaning in ranges if ends]
+    table = pd.DataFrame(rows, columns=["range", "ends", "allows for"])
+    return [f"<h2>The ranges</h2>\n{_table(table, len(rows))}"] if len(rows) > 1 else []
 
 
 def _summary(result: Any, most: int) -> str:

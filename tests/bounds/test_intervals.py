@@ -235,8 +235,9 @@ def test_small_values_print_their_digits():
     assert "lies in [3.00e-05, 3.00e-05]" in str(found) and "0.0000," not in str(found)
 
 
-def test_the_three_ranges_are_told_apart():
+def test_the_three_ranges_are_told_apart(tmp_path):
     found = replace(trial(30, 100), plausible=(0.25, 0.35))
     assert "plausible range: [0.2500, 0.3500]" in str(found)
     names = [text.get_text().split(" [")[0] for text in found.plot().legends[0].get_texts()]
     assert names == ["range over the class", "plausible range", "95% interval"]
+    assert "<td>Plausible range</td><td>[0.2500, 0.3500]" in found.report(tmp_path)[0].read_text()

@@ -42,14 +42,20 @@ def member_intervals(
         if modelled.width < _CLEARLY_NARROWER * width:
             found[member] = modelled, "doubly robust"
 
+    sparse = []
     for member in members:
-        own = problem.counted(member)
         if (value := fixed_value(problem, member)) is not None:
             draws = np.full((count, 2), value)
             found[member] = Interval(value, value, (value, value), draws), "counts"
-        elif smooths and own.unsupported_share > _THIN:
-            # Tables this sparse can be costly to resample, and the worst case may already lose.
-            try_models(member, own.worst_case[1] - own.worst_case[0])
+        elif smooths and problem.counted(member).unsupported_share > _THIN:
+            sparse.append(member)
+    # Tables this sparse can be costly to resample, and their worst case alone may lose to a model.
+    shows_bar = problem.study.run.progress if sparse else False
+    with progress_bar("Adjusting", len(sparse), shows_bar, "DAG") as bar:
+        for member in sparse:
+            low, high = problem.counted(member).worst_case
+            try_models(member, high - low)
+            bar.update()
     left = [member for member in members if member not in found]
     for member, terms in zip(left, _counted(problem, left, resampler, executor), strict=True):
         counted = interval_of(problem.coded, terms, level)

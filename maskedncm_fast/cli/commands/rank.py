@@ -1,6 +1,7 @@
 import argparse
 import json
 
+from ..._core.digits import readable
 from ..learning_options import show_learned_graph
 from ..outputs import keep
 from .bound import add_bound_options, bound_arguments
@@ -26,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps({**result.to_dict(), "ranked_edges": plain(edges)}, allow_nan=False))
     else:
-        table = edges.to_string(index=False, float_format="{:.4f}".format)
+        table = edges.to_string(index=False, float_format=readable)
         print(f"{result}\n\n{table if len(edges) else 'The class has no undirected edge.'}")
     keep(result, options)
     if options.out:
