@@ -95,6 +95,22 @@ def test_an_arm_of_few_clusters_has_few_degrees_of_freedom():
     assert 0.9 < np.ptp(found.interval) / (2 * stats.t.ppf(0.975, 3) * means.sem()) < 1.6
 
 
+def test_what_both_arms_of_a_cluster_share_cancels():
+    rng, site = np.random.default_rng(0), np.arange(20_000) % 25
+    x, y = np.arange(20_000) % 2, rng.binomial(1, rng.beta(0.5, 2, 25)[site])
+    frame = pd.DataFrame({"x": x, "y": y})
+    found = mf.bound(frame, "x -> y", LIFT, cluster=site, confidence=0.95, resamples=2000)
+    differences = frame.y.groupby([site, x]).mean().unstack().diff(axis=1)[1]
+    want = 2 * stats.t.ppf(0.975, 24) * differences.sem()
+    assert np.ptp(found.interval) == pytest.approx(want, rel=0.1)
+
+
+def test_an_arm_of_one_cluster_says_nothing():
+    site = np.arange(3000) % 30
+    frame = pd.DataFrame({"x": 1 * (site == 0), "y": np.arange(3000) // 30 % 2})
+    assert mf.bound(frame, "x -> y", TREATED, cluster=site, confidence=0.95).interval == (0, 1)
+
+
 def adjusted(frame, dag, query, models):
     sizes = frame.drop(columns="n", errors="ignore").max() + 1
     states = {name: pd.RangeIndex(size) for name, size in sizes.items()}

@@ -8,6 +8,7 @@ limits about effect measures: a general approach".
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ...inference.coded_query import CodedQuery, CodedTerm, combined_range, is_r
 # interval and 1 the Clopper-Pearson one. This gives very nearly the mid-p interval between them.
 _PART_OF_A_ROW = 0.7
 _NEARLY_NORMAL = 1e7  # a beta law whose parameters both exceed this
+_LEAST_CLUSTERS = 1.5  # below which nothing shows how clusters differ
 _LOW, _HIGH = 0, 1
 
 
@@ -47,6 +49,7 @@ class _Side(NamedTuple):
 
     end: float
     gap: float
+    normal_gap: float  # what it would be with no skew
     scores: np.ndarray  # the product of two sides' scores is their correlation
 
 
@@ -77,9 +80,9 @@ def effective_count(sizes: np.ndarray) -> float:
 
 def student_stretch(tail: float, freedom: float) -> float:
     """How much further out Student's quantile lies than the normal one."""
-    from scipy.special import ndtri, stdtrit  # only now, as it is slow to import
+    from scipy.special import stdtrit  # only now, as it is slow to import
 
-    return float(stdtrit(freedom, tail) / ndtri(tail))
+    return float(stdtrit(freedom, tail)) / NormalDist().inv_cdf(tail)
 
 
 def _side(term: CodedTerm, estimate: TermEstimate, side: int, tail: float) -> _Side:
@@ -89,9 +92,12 @@ def _side(term: CodedTerm, estimate: TermEstimate, side: int, tail: float) -> _S
     variance = float(deviations @ deviations) + estimate.hidden_variance
     steps = [estimate.fall, estimate.rise]
     rooms = [max(end - least, 0), max(most - end, 0)]
+    own_variance = variance + _PART_OF_A_ROW * steps[side] ** 2
     freedom = len(draws) - 1.0
     if estimate.clusters is not None:
-        freedom = 1 / (1 / freedom + 1 / max(estimate.clusters - 1, 0.5))
+        if estimate.clusters < _LEAST_CLUSTERS:
+            return _Side(end, rooms[side], rooms[side], 0 * deviations)
+        freedom = 1 / (1 / freedom + 1 / (estimate.clusters - 1))
         # Events that come in clusters count for less, as in Korn and Graubard's interval.
         if (independent := max(steps[0] * rooms[1], steps[1] * rooms[0])) > 0:
             steps = [step * max(variance / independent, 1) for step in steps]
@@ -99,21 +105,25 @@ def _side(term: CodedTerm, estimate: TermEstimate, side: int, tail: float) -> _S
     shift = _PART_OF_A_ROW * outward - (1 - _PART_OF_A_ROW) * inward
     variance += _PART_OF_A_ROW * outward**2 + (1 - _PART_OF_A_ROW) * inward**2
     if not variance or not rooms[side]:
-        return _Side(end, 0.0, 0 * deviations)
+        return _Side(end, 0.0, 0.0, 0 * deviations)
     gap = shift + _beta_gap(rooms[1 - side] + shift, rooms[side] - shift, variance, tail)
-    gap = min(max(gap, 0) * student_stretch(tail, freedom), rooms[side])
-    return _Side(end, gap, deviations / math.sqrt(variance))
+    stretch = student_stretch(tail, freedom)
+    normal_gap = -NormalDist().inv_cdf(tail) * math.sqrt(own_variance)
+    gap, normal_gap = (min(max(own, 0) * stretch, rooms[side]) for own in (gap, normal_gap))
+    return _Side(end, gap, normal_gap, deviations / math.sqrt(own_variance or variance))
 
 
 def _beta_gap(behind: float, ahead: float, variance: float, tail: float) -> float:
     """How far an upper quantile lies above the mean, whose distances to the two ends are given."""
-    from scipy.special import betaincinv, ndtri  # only now, as it is slow to import
+    from scipy.special import betaincinv  # only now, as it is slow to import
 
     span = behind + ahead
     if (count := behind * ahead / variance - 1) <= 0:
-        return ahead if behind > 0 else min(ahead, -float(ndtri(tail)) * math.sqrt(variance))
+        return (
+            ahead if behind > 0 else min(ahead, -NormalDist().inv_cdf(tail) * math.sqrt(variance))
+        )
     if min(behind, ahead) / span * count > _NEARLY_NORMAL:
-        return -float(ndtri(tail)) * math.sqrt(variance)
+        return -NormalDist().inv_cdf(tail) * math.sqrt(variance)
     # The quantile is measured from the nearer end, which keeps the digits of a rare event.
     if behind < ahead:
         quantile = betaincinv(count * behind / span, count * ahead / span, 1 - tail)
@@ -121,15 +131,24 @@ def _beta_gap(behind: float, ahead: float, variance: float, tail: float) -> floa
     return ahead - span * float(betaincinv(count * ahead / span, count * behind / span, tail))
 
 
+def _paired(first: _Side, second: _Side) -> tuple[float, float, float]:
+    """Their gaps, and their correlation. The skew of an error that both share cancels out."""
+    correlation = float(first.scores @ second.scores)
+    shared = max(correlation, 0) ** 2
+    one, other = (own.gap + shared * (own.normal_gap - own.gap) for own in (first, second))
+    return one, other, correlation
+
+
 def _joint_gap(first: _Side, second: _Side) -> float:
-    shared = float(first.scores @ second.scores) * first.gap * second.gap
-    return math.sqrt(max(first.gap**2 + second.gap**2 - 2 * shared, 0))
+    one, other, correlation = _paired(first, second)
+    return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0))
 
 
 def _least_ratio(top: _Side, bottom: _Side) -> float:
     """The r at which the lower limit of top - r * bottom is zero."""
-    if (constant := top.end**2 - top.gap**2) <= 0:
+    below, above, correlation = _paired(top, bottom)
+    if (constant := top.end**2 - below**2) <= 0:
         return 0.0
-    middle = top.end * bottom.end - float(top.scores @ bottom.scores) * top.gap * bottom.gap
-    root = math.sqrt(max(middle**2 - constant * (bottom.end**2 - bottom.gap**2), 0))
+    middle = top.end * bottom.end - correlation * below * above
+    root = math.sqrt(max(middle**2 - constant * (bottom.end**2 - above**2), 0))
     return constant / (middle + root) if middle + root > 0 else math.inf
