@@ -12,7 +12,7 @@ from cuda_module import KERNEL_FLAGS, architecture_flags, find_nvcc
 from toolchain import CSRC
 
 _REPORT = re.compile(
-    r"entry function '\w*?\d+([a-z_]+)I([fd])E\w*' for 'sm_\d+'"
+    r"entry function '\w*?\d+([a-z_]+)(?:I([fd]))?E\w*' for 'sm_\d+'"
     r".*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers",
     re.DOTALL,
 )
@@ -27,12 +27,12 @@ def main() -> None:
         if done.returncode:
             raise SystemExit(done.stderr)
         for name, kind, stack, spills, registers in _REPORT.findall(done.stderr):
-            found[name].append((kind, int(registers), int(stack), int(spills)))
+            found[name].append((kind or "f", int(registers), int(stack), int(spills)))
     print("The most on any architecture.\n")
     print("| Kernel | Registers, float32 | Registers, float64 | Stack bytes | Spilled bytes |")
     print("| --- | --- | --- | --- | --- |")
     for name, rows in sorted(found.items()):
-        cells = [max(row[1] for row in rows if row[0] == kind) for kind in "fd"]
+        cells = [max((row[1] for row in rows if row[0] == kind), default="") for kind in "fd"]
         cells += [max(row[column] for row in rows) for column in (2, 3)]
         print(f"| `{name}` | {' | '.join(map(str, cells))} |")
 

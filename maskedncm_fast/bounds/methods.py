@@ -37,10 +37,10 @@ _FEEDFORWARD: dict[str, Any] = {
 }
 METHODS = {
     "auto": Method(
-        ".auto", AttentionConfig, takes_experiments=True, cuda_kernels=("masked_attention",)
+        ".auto", AttentionConfig, takes_experiments=True, cuda_kernels=("attention_steps",)
     ),
     "exact": Method(".counted.method", ExactConfig, trains_network=False),
-    "attention": Method(".attention.method", AttentionConfig, cuda_kernels=("masked_attention",)),
+    "attention": Method(".attention.method", AttentionConfig, cuda_kernels=("attention_steps",)),
     "feedforward": Method(".feedforward.method", FeedForwardConfig, **_FEEDFORWARD),
     "sampled_dags": Method(".feedforward.sampled_dags", SampledDagsConfig, **_FEEDFORWARD),
     "response_types": Method(

@@ -10,33 +10,47 @@ from .._core.run import Run
 from .attention_inputs import FlatNetwork, ParentRows, Prediction, Steps
 
 _MOST_TOKENS_AT_ONCE = 2**14  # bounds the memory of a pass, and the wait for Ctrl-C
+_TOKENS_PER_BLOCK = 2**11  # of a table on a GPU, where its parts run side by side
 _MOST_READS_AT_ONCE = 2**22  # of a parent's token by a row: that wait, when the parents are many
 
 
 def attention_steps(jobs: Sequence[Steps], run: Run) -> list[np.ndarray]:
     """Trains each job's network, and returns its losses."""
-    if run.backend == "native" and run.device == "cpu":
+    # The other two modules are imported only on use, as they import torch.
+    if run.backend == "reference":
+        from . import attention_torch
+
+        losses = [attention_torch.steps(job, run.device) for job in jobs]
+    elif run.device == "cpu":
         losses = [_steps_on_cpu(job) for job in jobs]
     else:
-        from . import attention_torch  # only now, as it imports torch
+        from . import attention_cuda
 
-        losses = [attention_torch.steps(job, run) for job in jobs]
+        losses = attention_cuda.steps(jobs, run.device)
     for job in jobs:
         job.network.steps_done += len(job.rates)
     return losses
 
 
 def attention_probabilities(jobs: Sequence[Prediction], run: Run) -> list[np.ndarray]:
-    if run.backend == "native" and run.device == "cpu":
-        return [np.concatenate([_predict_on_cpu(part) for part in _parts(job)]) for job in jobs]
+    is_on_gpu = run.backend == "native" and run.device != "cpu"
+    split = [_parts(job, _TOKENS_PER_BLOCK if is_on_gpu else _MOST_TOKENS_AT_ONCE) for job in jobs]
+    parts = [part for own in split for part in own]
+    if run.backend == "reference":
+        from . import attention_torch
 
-    from . import attention_torch  # only now, as it imports torch
+        found = iter([attention_torch.predict(part, run.device) for part in parts])
+    elif is_on_gpu:
+        from . import attention_cuda
 
-    return [np.concatenate([attention_torch.predict(p, run) for p in _parts(job)]) for job in jobs]
+        found = iter(attention_cuda.predict(parts, run.device))
+    else:
+        found = map(_predict_on_cpu, parts)
+    return [np.concatenate([next(found) for _ in own]) for own in split]
 
 
-def _parts(job: Prediction) -> list[Prediction]:
-    size = max(1, _MOST_TOKENS_AT_ONCE // job.noise.shape[1])
+def _parts(job: Prediction, tokens: int) -> list[Prediction]:
+    size = max(1, tokens // job.noise.shape[1])
     starts = range(0, len(job.rows.variables), size)
     return [replace(job, rows=job.rows.between(start, start + size)) for start in starts]
 

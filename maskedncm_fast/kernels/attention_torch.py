@@ -4,14 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.run import Run
-from ..ops._masked_attention import masked_attention
 from ..reference import attention_model as formulas
 from .attention_inputs import FlatNetwork, Prediction, Steps
 
 
 @torch.inference_mode(False)
-def steps(job: Steps, run: Run) -> np.ndarray:
+def steps(job: Steps, device: str) -> np.ndarray:
     network, rows, targets, chosen = job.network, job.rows, job.targets, job.batches.ravel()
     arrays = (
         rows.variables[chosen],
@@ -22,14 +20,14 @@ def steps(job: Steps, run: Run) -> np.ndarray:
     # Everything goes to the device before the first step, so that no step waits for the host.
     by_step = [
         tensor.unflatten(0, (-1, len(job.weights))).expand(len(job.rates), *[-1] * tensor.ndim)
-        for tensor in _tensors(run, *arrays)
+        for tensor in _tensors(device, *arrays)
     ]
-    state, row_weights, noises = _tensors(run, network.state, job.weights, job.noise)
-    heads, losses = formulas.state_tokens(network.architecture.states, run.device), []
+    state, row_weights, noises = _tensors(device, network.state, job.weights, job.noise)
+    heads, losses = formulas.state_tokens(network.architecture.states, device), []
     for step, (variables, parents, seen, shares) in enumerate(zip(*by_step, strict=True)):
         with torch.enable_grad(), torch.autocast(state.device.type, enabled=False):
             flat = state[0].detach().requires_grad_()
-            logits = _logits(network, flat, heads, variables, parents, noises[step], run)
+            logits = _logits(network, flat, heads, variables, parents, noises[step])
             observed = logits.new_zeros(logits.shape[1:])
             observed.scatter_add_(1, seen.clamp(min=0), shares.clamp(min=0))
             loss = formulas.cross_entropy(logits, observed, row_weights)
@@ -42,15 +40,15 @@ def steps(job: Steps, run: Run) -> np.ndarray:
     return torch.stack(losses).double().cpu().numpy()
 
 
-def predict(job: Prediction, run: Run) -> np.ndarray:
+def predict(job: Prediction, device: str) -> np.ndarray:
     network, rows = job.network, job.rows
     parents = _padded(rows.offsets, rows.tokens, np.arange(len(rows.variables)))
-    heads = formulas.state_tokens(network.architecture.states, run.device)
+    heads = formulas.state_tokens(network.architecture.states, device)
     flat, variables, read, noise = _tensors(
-        run, network.average, rows.variables, parents, job.noise
+        device, network.average, rows.variables, parents, job.noise
     )
     with torch.no_grad(), torch.autocast(flat.device.type, enabled=False):
-        logits = _logits(network, flat, heads, variables, read, noise, run)
+        logits = _logits(network, flat, heads, variables, read, noise)
     means = logits.double().softmax(-1).mean(0).cpu().numpy()
     return means[np.arange(means.shape[1]) < job.widths[:, None]]
 
@@ -62,19 +60,17 @@ def _logits(
     variables: Tensor,
     parents: Tensor,
     noise: Tensor,
-    run: Run,
 ) -> Tensor:
     lengths = np.diff([0, *network.ends, len(flat)]).tolist()
     pieces = zip(network.shapes.items(), flat.split(lengths), strict=False)
     weights = {name: piece.view(shape) for (name, shape), piece in pieces}
-    attend = masked_attention if run.backend == "native" else None
     return formulas.family_logits(
-        network.architecture, weights, heads, variables, parents, noise.transpose(0, 1), attend
+        network.architecture, weights, heads, variables, parents, noise.transpose(0, 1)
     )
 
 
-def _tensors(run: Run, *arrays: np.ndarray) -> list[Tensor]:
-    return [torch.from_numpy(array).to(run.device) for array in arrays]
+def _tensors(device: str, *arrays: np.ndarray) -> list[Tensor]:
+    return [torch.from_numpy(array).to(device) for array in arrays]
 
 
 def _padded(offsets: np.ndarray, items: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ def choose_run(
     chosen = _native.resolve_backend(backend)
     if device != "cpu" and chosen == "native" and cuda_kernels:
         from ..ops._dispatch import backend_on  # only now, as it imports torch
+        from . import attention_self_check  # noqa: F401, for the check that it registers
 
         if "reference" in {backend_on(backend, device, name) for name in cuda_kernels}:
             chosen = "reference"

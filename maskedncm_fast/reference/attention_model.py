@@ -5,7 +5,7 @@ function on rows of (variable, parents' states), which is what the fused kernel 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +14,6 @@ from torch import Tensor
 from .attention_parameters import Architecture
 
 Weights = Mapping[str, Tensor]
-Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 def state_tokens(states: Sequence[int], device: torch.device | str) -> tuple[Tensor, Tensor]:
@@ -50,7 +49,6 @@ def family_logits(
     variables: Tensor,
     parents: Tensor,
     noise: Tensor,
-    attend: Attend | None = None,
 ) -> Tensor:
     """[draws, rows, most states].
 
@@ -59,7 +57,6 @@ def family_logits(
         variables: [rows].
         parents: [rows, most parents] of value tokens, padded with -1.
         noise: [draws, variables, size].
-        attend: Stands in for the few products that attention over one's parents takes.
     """
     x = embed_noise(weights, noise).index_select(1, variables)
     readable = F.pad(parents >= 0, (1, 0), value=True)[:, None, None, :]
@@ -70,7 +67,7 @@ def family_logits(
             torch.cat([own, _rows_of(others, listed).expand(len(x), -1, -1, -1, -1)], -2)
             for own, others in ((k, keys), (v, values))
         )
-        x = update(weights, block, x, (attend or _attend_alone)(q, k, v, readable).squeeze(-2))
+        x = update(weights, block, x, _attend_alone(q, k, v, readable).squeeze(-2))
     return head_logits(weights, x, heads[0][variables], heads[1][variables])
 
 

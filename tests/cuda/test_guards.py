@@ -11,6 +11,7 @@ from maskedncm_fast import ops
 from maskedncm_fast._core import backend
 from maskedncm_fast._core.errors import BackendError, InputError, MaskedNCMWarning
 from maskedncm_fast._native import cuda, operators
+from maskedncm_fast.kernels import attention_self_check
 from maskedncm_fast.ops import _dispatch
 from maskedncm_fast.ops._cuda import self_check
 from maskedncm_fast.reference.valuation_plan import ValuationPlan
@@ -41,9 +42,11 @@ def test_every_cuda_operator_has_a_self_check(emulator):
 
 
 def test_the_self_checks_pass_and_run_every_kernel(card):
+    assert self_check.KERNEL_CHECKS["attention_steps"] is attention_self_check.first_fault
+    names = [*OPERATORS, *self_check.KERNEL_CHECKS]
     with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
-        chosen = [_dispatch.backend_on("native", "cuda:1", name) for name in OPERATORS]
-    assert chosen == ["native"] * 4
+        chosen = [_dispatch.backend_on("native", "cuda:1", name) for name in names]
+    assert chosen == ["native"] * len(names)
     assert {*card.launches} == {name for name in card.signatures() if "faulty" not in name}
 
 
@@ -73,6 +76,14 @@ def test_a_failed_check_warns_or_raises(card, monkeypatch, broken, error, messag
     with pytest.raises(BackendError, match=message):
         _dispatch.backend_on("native", "cuda:0", "masked_attention")
     assert _dispatch.backend_on("native", "cuda:0", "mmd") == "native"
+
+
+@pytest.mark.parametrize("broken", ["attention_steps<float>", "attention_probabilities<float>"])
+def test_a_broken_attention_kernel_fails_its_check(card, monkeypatch, broken):
+    launch = card.launch
+    monkeypatch.setattr(card, "launch", lambda k, *a: None if k == broken else launch(k, *a))
+    with pytest.raises(BackendError, match=r"failed its self-check on cuda:0: .* is off by"):
+        _dispatch.backend_on("native", "cuda:0", "attention_steps")
 
 
 def test_a_full_card_is_not_taken_for_a_broken_one(card, monkeypatch):

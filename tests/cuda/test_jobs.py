@@ -84,7 +84,7 @@ def discover(steps, device):
 
 
 JOBS = {
-    attention: {"masked_attention"},
+    attention: set(),  # its kernels are not operators
     feedforward: {"synchronous_valuation", "acyclicity"},
     feedforward_mmd: {"synchronous_valuation", "acyclicity", "mmd"},
     sampled_dags: {"synchronous_valuation"},
@@ -107,7 +107,15 @@ def test_a_job_on_the_cuda_kernels_agrees_with_the_cpu(job, request):
     np.testing.assert_allclose(numbers, expected, atol=1e-4)
 
 
+@pytest.fixture
+def kernels_of_job(job, request):
+    """The operators can run on the CPU's kernels, but the attention job launches its own."""
+    if job is attention:
+        request.getfixturevalue("emulator")
+
+
 @every_job
+@pytest.mark.usefixtures("kernels_of_job")
 def test_more_steps_bring_no_more_waits(job, monkeypatch):
     # The structural method otherwise sizes its batches of steps by the clock.
     monkeypatch.setattr("maskedncm_fast.discovery.structural.training._SECONDS_A_CALL", 1e9)
@@ -131,6 +139,7 @@ def test_a_job_says_when_a_failed_self_check_sent_it_to_the_reference(job, monke
 
 
 @pytest.mark.parametrize("job", [attention, feedforward, effect_by_vae, discover_by_vae], ids=_name)
+@pytest.mark.usefixtures("kernels_of_job")
 def test_a_result_from_the_card_samples_saves_and_loads(job, tmp_path):
     with pretend_card():
         found, _ = job(2, "cuda")

@@ -31,6 +31,10 @@ void run_grid(int blocks, int threads, int shared_bytes, void (*body)());
 
 void __syncthreads();
 
+inline unsigned long long atomicAdd(unsigned long long* sum, unsigned long long term) {
+  return __atomic_fetch_add(sum, term, __ATOMIC_RELAXED);
+}
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 inline unsigned __ballot_sync(unsigned mask, bool vote) {

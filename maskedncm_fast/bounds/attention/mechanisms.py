@@ -62,8 +62,7 @@ class AttentionMechanisms(Mechanisms):
             return self
         covered = self._covered
         if covered is None or list(covered.networks[-1].misfits) != missing:
-            variables = {name for child, parents in missing for name in (child, *parents)}
-            fit = AttentionFit(self.counts, variables, self.config, self.run)
+            fit = AttentionFit(self.counts, variables_of(missing), self.config, self.run)
             networks = (*self.networks, *run_together([converge(fit, missing)], self.run))
             covered = AttentionMechanisms(self.counts, self.config, self.run, networks)
             self._covered = covered
@@ -128,6 +127,10 @@ class AttentionMechanisms(Mechanisms):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_readers": {}, "_covered": None}
+
+
+def variables_of(families: Iterable[Family]) -> set[str]:
+    return {name for child, parents in families for name in (child, *parents)}
 
 
 def _shrunk(counts: np.ndarray, guesses: np.ndarray, prior_count: float) -> np.ndarray:

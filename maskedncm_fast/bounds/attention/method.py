@@ -1,7 +1,7 @@
-"""`method="attention"`: every value comes from a trained attention E-NCM."""
+"""`method="attention"`: values from a trained attention E-NCM."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,8 +13,9 @@ from ..config import AttentionConfig
 from ..counted.method import evaluate
 from ..counted.policy import search_by_policy
 from ..study import Batch, MemberValue, NetworkNeededError, Problem, Search, Solution, Study
+from .convergence import converge
 from .fit import AttentionFit
-from .mechanisms import AttentionMechanisms
+from .mechanisms import AttentionMechanisms, variables_of
 from .together import run_together
 
 
@@ -86,15 +87,30 @@ def _shared_network(
     """One network for the whole batch, so that no answer depends on which query came first."""
     if batch.is_remote:
         raise NetworkNeededError
-    if not isinstance(batch.network, AttentionMechanisms):
+    if batch.network is None:
+        train_together([study], config, search)
+    assert isinstance(batch.network, AttentionMechanisms)
+    return batch.network
+
+
+def train_together(studies: Sequence[Study], config: AttentionConfig, search: Search) -> None:
+    """Trains the network of each study's batch of queries. On a GPU they share every launch."""
+    waiting, tasks = [], []
+    for study in studies:
+        assert study.batch is not None
         families: set[Family] = set()
-        for query in batch.queries:
+        for query in study.batch.queries:
             with suppress(InputError):  # it is reported when that query's turn comes
                 problem = Problem(study, query)
                 members = problem.members(search, config.most_parent_sets)
                 families |= families_of(problem, members or ())
-        batch.network = train(study, families, config)
-    return batch.network
+        if families:
+            fit = AttentionFit(study.counts, variables_of(families), config, study.run)
+            waiting.append((study, study.batch))
+            tasks.append(converge(fit, sorted(families)))
+    networks = run_together(tasks, studies[0].run) if tasks else []
+    for (study, batch), network in zip(waiting, networks, strict=True):
+        batch.network = AttentionMechanisms(study.counts, config, study.run, (network,))
 
 
 class _Learner:

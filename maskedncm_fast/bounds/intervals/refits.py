@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ...graphs.graph import Graph
 from ...inference.coded_query import value_range
 from ...inference.members import DagClass, Member
 from ...inference.query import Query
+from ..attention.method import train_together
 from ..config import ExactConfig
 from ..methods import Solver
 from ..result import Bounds
@@ -27,6 +29,7 @@ from .resamples import Resamples
 
 SIGNS = ("positive", "negative", "zero", "either")
 _ROUNDING = 1e-9
+_NETWORKS_AT_ONCE = 128  # about one for each multiprocessor of a large GPU
 _NEARLY_INFINITE = 1e200  # stands for an unbounded ratio, since quantiles subtract
 
 
@@ -49,23 +52,34 @@ class Refits:
     fills_unseen: bool  # whether to take the method's values, rather than the worst case
 
     @property
+    def trains_together(self) -> bool:
+        is_on_gpu = self.run.device != "cpu" and self.run.backend == "native"
+        return is_on_gpu and self.solver.method == "attention"
+
+    @property
     def batch(self) -> int:
+        if self.trains_together:
+            return _NETWORKS_AT_ONCE
         return 1 if self.solver.trains_network else 5
 
     def __call__(self, numbers: range) -> list[Refit]:
         grouped, learn = self.resampler.grouped, self.resampler.learn
-        resampled, refits = grouped.resample(numbers), []
+        resampled, refits, studies = grouped.resample(numbers), [], {}
         for column, number in enumerate(numbers):
             counts = grouped.as_counts(resampled, column)
             learned = learn(counts.bags[0]) if learn else None
+            refits.append(Refit(learned, None, None))
             # Training has noise of its own, which a new seed brings into the interval.
             run = replace(self.run, seed=(self.run.seed + number + 1) % 2**63, progress=False)
             study = Study(DagClass(learned or self.graph), counts, run)
-            try:
+            with suppress(QueryError):
                 study.dag_class.check(self.query)
-                refits.append(Refit(learned, *self._answer(study)))
-            except QueryError:
-                refits.append(Refit(learned, None, None))
+                studies[column] = study.for_batch([self.query]) if self.trains_together else study
+        if self.trains_together:
+            train_together(list(studies.values()), self.solver.config, self.solver.search)
+        for column, study in studies.items():
+            with suppress(QueryError):
+                refits[column] = Refit(refits[column].graph, *self._answer(study))
         return refits
 
     def _answer(self, study: Study) -> tuple[tuple[float, float], str]:

@@ -16,6 +16,9 @@ from ...reference.valuation_plan import ValuationPlan
 # The largest error allowed, as a share of a result's largest entry.
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-10}
 
+# Kernels that are not operators bring a check of their own, which gives a device's first fault.
+KERNEL_CHECKS: dict[str, Callable[[str], str | None]] = {}
+
 _verdicts: dict[tuple[str, str], str | None] = {}
 
 
@@ -70,6 +73,8 @@ class _Checker(threading.Thread):
 
 def first_fault(name: str, device: str) -> str | None:
     try:
+        if name in KERNEL_CHECKS:
+            return KERNEL_CHECKS[name](device)
         for case in _CASES[name](torch.Generator().manual_seed(0)):
             for dtype in TOLERANCES:
                 if fault := mismatch(case, device, dtype):
