@@ -1,16 +1,23 @@
-"""The operators on a GPU. Each timing is of whole calls from Python, ended by a synchronisation."""
+"""Operators and jobs on a GPU. Each timing is of whole calls from Python, and waits for the end."""
 
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import harness
+import maskedncm_fast as mf
 from attention_cases import barley_adjacency, forward_and_backward, token_mask
+from bounding_cases import BarleyKernels
 from maskedncm_fast import ops, reference
+from maskedncm_fast._core.run import Run
 from maskedncm_fast._native import cuda
+from maskedncm_fast.kernels.attention import attention_steps
 from valuation_cases import barley_mask, mmd_step, torch_mmd, valuation_step
 
 # "cpu" rehearses this file on a machine with none.
@@ -98,3 +105,55 @@ def bench_mmd(benchmark):
     ours = mmd_step(partial(ops.mmd, backend="native"), 48, device=DEVICE)
     theirs = mmd_step(torch_mmd, 48, device=DEVICE)
     _compare(benchmark, "`mmd`, 1,000 x 1,000, 48 features", ours, "torch", theirs, None)
+
+
+JOBS = 100 if DEVICE != "cpu" else 20
+
+
+def _against_the_cpu(measure, ours, baselines, at_least=None):
+    """Turn by turn, against the fastest of `baselines`."""
+    sides = {"ours": ours, **baselines}
+    rounds = [
+        list(map(harness.seconds_of, sides.values())) for _ in range(1 if DEVICE == "cpu" else 3)
+    ]
+    own, *others = np.median(rounds, axis=0)
+    times = [f"{name} {harness.duration(t)}" for name, t in zip(baselines, others, strict=True)]
+    detail = f"{harness.duration(own)}; {', '.join(times)}"
+    harness.report(measure, min(others) / own, at_least=at_least, unit="x", detail=detail)
+
+
+def bench_attention_training():
+    barley = BarleyKernels(rows=10**6)
+
+    def train(device):
+        jobs = [barley.step_job(300 if DEVICE != "cpu" else 10) for _ in range(JOBS)]
+        return attention_steps(jobs, Run("native", device))
+
+    np.testing.assert_allclose(train(DEVICE), train("cpu"), rtol=0.01)
+    measure = f"Training alone: {JOBS} attention networks on Barley, against the CPU"
+    _against_the_cpu(measure, partial(train, DEVICE), {"one after another": partial(train, "cpu")})
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+def bench_whole_attention_jobs():
+    case = mf.simulate("barley", rows=10**5)
+    one = partial(mf.bound, case.data, case.graph, case.truth.query, method="attention")
+    on_gpu, on_cpu = partial(one, device=DEVICE, backend="native"), partial(one, device="cpu")
+    assert on_gpu().upper == pytest.approx(on_cpu().upper, abs=0.005)
+    _against_the_cpu("One whole Barley attention job, against the CPU", on_gpu, {"CPU": on_cpu})
+
+    # Each resample is a whole job: its own counts, network, tables and bounds.
+    many = {"confidence": 0.8, "resamples": JOBS, "retrain": True}
+    ranges = [job(**many).resamples.ranges for job in (on_gpu, on_cpu)]
+    np.testing.assert_allclose(*ranges, atol=0.01)
+    cores, spawn = torch.get_num_threads(), multiprocessing.get_context("spawn")
+    with pytest.MonkeyPatch.context() as patch, ProcessPoolExecutor(cores, spawn) as pool:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        in_parallel = partial(on_cpu, **many, executor=pool)
+        in_parallel()  # which starts the processes
+        baselines = {
+            "one after another": partial(on_cpu, **many),
+            f"{cores} processes": in_parallel,
+        }
+        measure = f"{JOBS} whole Barley attention jobs, against the CPU"
+        _against_the_cpu(measure, partial(on_gpu, **many), baselines, at_least=5)

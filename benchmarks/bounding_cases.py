@@ -92,31 +92,34 @@ class BarleyKernels:
             counts, sorted({n for child, parents in families for n in (child, *parents)})
         )
         self.observed = self.layout.observed(families, 512)
+        self.architecture = mf.models.AttentionNCM(self.layout.sizes).architecture
+        self.weights = initial_weights(self.architecture, 0)
 
     def count(self):
         return count_cells(self.table.codes, [2] * 48, self.groups, None, "native")
 
     def network(self):
-        architecture = mf.models.AttentionNCM(self.layout.sizes).architecture
-        return FlatNetwork(architecture, initial_weights(architecture, 0))
+        return FlatNetwork(self.architecture, self.weights)
 
-    def steps(self, backend, count):
-        """A call that takes `count` more training steps, and returns their losses."""
+    def step_job(self, count):
         rows = len(self.observed.totals)
         noise = np.random.default_rng(0).random((count, len(self.layout.sizes), 1, 2), np.float32)
         batch = np.arange(rows), np.full(rows, 1 / rows, np.float32)
         optimiser = (0.9, 0.95, 1e-8, 0.0), np.full(count, 1e-3), np.ones(count)
-        job = Steps(
+        return Steps(
             self.network(), self.observed.rows, self.observed.targets, *batch, noise, *optimiser
         )
+
+    def steps(self, backend, count):
+        """A call that takes `count` more training steps, and returns their losses."""
+        job = self.step_job(count)
         return lambda: attention_steps([job], Run(backend))[0]
 
     def step_flops(self):
         """Of the blocks' matrix products alone, forward and backward."""
-        model = mf.models.AttentionNCM([2]).architecture
-        projection = 3 * model.width**2
-        block = projection + model.width * (model.width + 2 * model.hidden)
-        value_token = (model.blocks - 1) * block + projection
-        return 6 * (
-            len(self.observed.totals) * model.blocks * block + sum(self.layout.sizes) * value_token
-        )
+        model = self.architecture
+        square, rest = model.width**2, model.width * (model.width + 2 * model.hidden)
+        row = model.blocks * rest + (model.blocks - 1) * 3 * square
+        value_token = (model.blocks - 1) * rest + model.blocks * 2 * square
+        rows, sizes = len(self.observed.totals), self.layout.sizes
+        return 6 * (rows * row + len(sizes) * 3 * square + sum(sizes) * value_token)
