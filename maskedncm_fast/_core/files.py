@@ -56,7 +56,7 @@ def open_unpacked(path: Path, error: type[InputError]) -> Iterator[IO[bytes]]:
             xopen(raw, "rb", threads=0) as stream,
         ):
             yield stream
-    except (InputError, MemoryError):
+    except (InputError, MemoryError, Warning):
         raise
     except Exception as failure:  # each compression library has errors of its own
         reason = getattr(failure, "strerror", None) or f"it is damaged ({failure})"

@@ -115,7 +115,7 @@ class TableEncoder:
 
     def encode(self, frame: pd.DataFrame, *, from_file: bool, is_batch: bool = False) -> Table:
         kept = self.rows.apply(frame)
-        frame, present = kept.frame, set(kept.frame.columns)
+        frame, present = kept.frame, set(kept.frame.columns.tolist())
         self.bins.check_columns(present.union(self.rows.log.header))
         needed = present if self.required is None else set(self.required)
         wanted = sorted(needed.union(self.optional))

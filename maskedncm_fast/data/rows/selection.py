@@ -80,7 +80,10 @@ class RowFilter:
     def apply(self, frame: pd.DataFrame) -> KeptRows:
         options, first_row, repeats, weights, clusters = self.options, self.rows_read, *[None] * 3
         variables = self.codes.masked(self._variables_in(frame))
-        mask = np.ones(len(frame), bool)
+        uses_all = (
+            options.missing != "drop" and options.weights is None and not options.needs_all_rows
+        )
+        mask = np.ones(0 if uses_all else len(frame), bool)  # an empty one is all true too
         # A row of weight 0 goes, so that it brings no state with it.
         if options.weights is not None:
             given = design.values_for_rows("weights", options.weights, frame, first_row)
@@ -147,7 +150,7 @@ class RowFilter:
         return tuple(notes)
 
     def _variables_in(self, frame: pd.DataFrame) -> pd.DataFrame:
-        present, design_columns = dict.fromkeys(frame.columns), self.options.design_columns
+        present, design_columns = dict.fromkeys(frame.columns.tolist()), self.options.design_columns
         needed = [*sorted(self.required or ()), *design_columns]
         if absent := [name for name in needed if name not in present]:
             raise absent_column(absent[0], self.columns or absent, self.log)

@@ -48,7 +48,7 @@ def open_table(data: Any, wanted: Collection[str], names: Any = None) -> OpenTab
         return OpenTable(*open_in_memory(data, names), wanted)
     if existing_path(file.path, DataError).is_fifo():  # whose bytes come only once
         file = replace(file, path=_PipeCopy(file.path))
-    request = ReadRequest(file, wanted, names, ReadLog(QuietWarningLog()))
+    request = ReadRequest(file, wanted, names, ReadLog(QuietWarningLog()), is_for_header=True)
     return OpenTable(file, file_header(request), wanted)
 
 

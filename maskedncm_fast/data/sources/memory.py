@@ -25,7 +25,7 @@ def open_in_memory(data: Any, names: Any) -> tuple[Any, list[str]]:
     if frame is None:
         table = _as_arrow(data)
         return table, table.schema.names
-    header = [str(label) for label in frame.columns]
+    header = [str(label) for label in frame.columns.tolist()]
     is_array = not isinstance(data, pd.DataFrame | Mapping) and not _is_structured(data)
     is_numbered = all(name == str(number) for number, name in enumerate(header))
     if is_array or (is_numbered and names is not None and not isinstance(names, Mapping)):

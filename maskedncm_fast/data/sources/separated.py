@@ -46,7 +46,8 @@ def separated_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
         rows.append([] if row and line == 1 and re.fullmatch("(?i)sep=.?", row[0]) else row)
         line_ends.append(line)
         cells += len(row) + 1
-        if cells > _SAMPLE_CELLS and len(rows) > max(120, file.header or 0):
+        is_enough = cells > _SAMPLE_CELLS or request.is_for_header
+        if is_enough and len(rows) > max(120, file.header or 0):
             break
     layout = find_layout(rows, request, points_are_ambiguous=separator == ";")
     columns = TextColumns(layout, match_columns(layout.names, request.wanted, log), log)

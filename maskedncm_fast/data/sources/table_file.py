@@ -89,4 +89,5 @@ class ReadRequest:
     names: Any  # for a table that has none
     log: ReadLog
     is_held_whole: bool = False
+    is_for_header: bool = False  # no rows will be read, so a small sample of them is enough
     row_groups: range | None = None
