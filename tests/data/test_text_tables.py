@@ -72,6 +72,7 @@ SAME = {
     "utf-8 with a mark": text().encode("utf-8-sig"),
     "utf-16": text("\t").encode("utf-16"),
     "utf-16 without a mark": text().encode("utf-16-le"),
+    "utf-32": text().encode("utf-32"),
     "windows-1252": text(";").encode("cp1252"),
     "decomposed accents": text().replace("ü", "u\u0308"),
     "gzip": gzip.compress(text().encode()),

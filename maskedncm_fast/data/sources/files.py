@@ -79,7 +79,8 @@ def _part_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
     try:
         yield from _reader_for(path)(path, request)
     except DataError as error:
-        error.args = (str(error) if str(path) in str(error) else f"{path}: {error}",)
+        if f" {path}: " not in str(error):
+            error.args = (f"{path}: {error}",)
         raise
 
 

@@ -37,7 +37,9 @@ def _utf8_pieces(path: Path, given: str | None, warnings: WarningLog) -> Iterato
     with open_unpacked(path, DataError) as stream:
         encoding, size = given, FIRST_BLOCK_BYTES
         while piece := stream.read(size):
-            piece += b"" if piece.endswith(b"\n") else stream.readline(2**16)
+            # A whole line spares the block a cut, but in UTF-16 it would end inside a character.
+            if not piece.endswith(b"\n") and b"\0" not in piece:
+                piece += stream.readline(2**16)
             is_last, size = len(piece) < size, BLOCK_BYTES
             # The encoding can stay open until some byte depends on it.
             if decoder is None and is_ascii_text(piece):
