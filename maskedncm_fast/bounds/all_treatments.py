@@ -12,7 +12,7 @@ import numpy as np
 from ..graphs.pdag import Pdag
 from ..inference.coded_query import CodedTerm
 from ..inference.mechanisms import Family
-from .derivatives import table_derivatives
+from .derivatives import summed_to, table_derivatives
 from .study import Study
 
 # Spread over a table's cells, it changes no value but lets every treatment have some chance.
@@ -54,7 +54,8 @@ class AllTreatments:
 
         The last three allow for unseen rows anywhere above the outcome, so they may be too wide.
         """
-        pdag, masses = self._study.dag_class.pdag, []
+        pdag = self._study.dag_class.pdag
+        masses: list[np.ndarray] = []
         for parents in parent_sets(pdag, pdag.index[treatment]):
             if len(masses) == most:
                 return None
@@ -74,9 +75,7 @@ class AllTreatments:
             axes = (*around[1], around[0])
             joint = self._slopes[around] * _both_tables(self._study, around)[:, None]
             kept = [0, 1, *(2 + axes.index(name) for name in names)]
-            slopes = (
-                np.einsum(joint, range(joint.ndim), kept) / _both_tables(self._study, family)[0]
-            )
+            slopes = summed_to(joint, kept) / _both_tables(self._study, family)[0]
             # Nothing is known of a treatment among parent values that never had it.
             slopes[1] *= _cells(self._study, family) > 0
         return np.asarray(slopes.reshape(2, 3, -1, slopes.shape[-1]).sum(axis=2))

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +47,14 @@ def table_derivatives(
         after = list(accumulate(parts[:0:-1], np.multiply, initial=np.ones(1)))[::-1]
         for number, left, right in zip(inputs, before, after, strict=True):
             kept = [*range(lead), *(lead + axes.index(name) for name in scopes[number])]
-            slopes[number] = np.einsum(left * right, range(len(whole)), kept)
+            slopes[number] = summed_to(left * right, kept)
     return [slopes[number] for number in range(len(factors))]
+
+
+def summed_to(table: np.ndarray, kept: Sequence[int]) -> np.ndarray:
+    """With only the `kept` axes, in that order."""
+    operands: list[Any] = [table, range(table.ndim), kept]
+    return np.asarray(np.einsum(*operands))
 
 
 def _plan(

@@ -145,7 +145,7 @@ class _Strata:
     def weighting(self, stages: Sequence[Stage]) -> list[_Weighting] | None:
         """None when no row has had all the treatments."""
         weights, before = self.folds.weights, np.ones(len(self.group))
-        found, setting = [], {}
+        found, setting = [], dict[str, int]()
         for stage in stages:
             treated = self.following({**setting, stage.treatment: stage.state})
             if not (before * treated).any():

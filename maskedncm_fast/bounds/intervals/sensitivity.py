@@ -4,7 +4,7 @@ Resampling shows no error for an event that never occurs, or for a table row of 
 Both are allowed for through the term's derivative by each entry of a table.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +99,8 @@ class Sensitivities:
         factors += [((name,), mask) for name, mask in term.given.items()]
         for name, payoff in [(term.outcome, term.payoff), *term.also.items()]:
             factors.append(((_PARTS, name), np.stack([payoff, np.ones(len(payoff))])))
-        keep = {_PARTS: 2, **{name: sizes[name] for name in family.scope}}
+        keep: dict[Hashable, int] = {_PARTS: 2}
+        keep |= {name: sizes[name] for name in family.scope}
         if (masses := marginal(factors, sizes, keep, self._tables.backend)) is None:
             return None
         paid, met = masses.reshape(2, *family.table.shape)
