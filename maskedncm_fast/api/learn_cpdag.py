@@ -1,19 +1,15 @@
 """Learn an equivalence class from a table of discrete columns."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from .._core.backend import Backend
-from .._core.errors import WarningLog
-from ..data.discrete.table import load_table
 from ..data.options import Missing, TableOptions
 from ..discovery.cpdag.config import CpdagConfig
-from ..discovery.cpdag.learner import Learner
+from ..discovery.cpdag.job import learn_class
 from ..graphs.draft import Names
 from ..graphs.graph import Graph
-from ..graphs.job_input import settled_names, variable_names
-from ..graphs.knowledge import as_knowledge
+from ..graphs.job_input import settled_names
 from ..kernels.choice import choose_run
 
 
@@ -22,6 +18,7 @@ def learn_cpdag(
     *,
     score: str | None = None,
     knowledge: Any = None,
+    experiments: Iterable[tuple[Iterable[Any], Any]] | None = None,
     config: CpdagConfig | str | None = None,
     columns: Iterable[Any] | None = None,
     names: Names = None,
@@ -42,12 +39,12 @@ def learn_cpdag(
         score: "arc_bic" (the default), "bic" or "bdeu". `CpdagConfig` explains them.
         knowledge: A `Knowledge`, or the path of a Tetrad knowledge file. The search obeys it, and
             the result holds only the members that agree with it.
+        experiments: Pairs of the variables that were set and the table that resulted, as in
+            `[(["dose"], trial)]`. Each table has the columns of `data`. An edge is oriented when an
+            experiment sets just one of its ends.
         columns: The variables, if they are not all the columns.
         device: Checked, as in every job. The search always runs on the CPU.
     """
-    settings = CpdagConfig.resolve(config)
-    settings = settings if score is None else replace(settings, score=score)  # type: ignore[arg-type]
-    run, known = choose_run(backend, device, seed, progress), as_knowledge(knowledge)
     reading = TableOptions(
         names=settled_names(names),
         weights=weights,
@@ -56,8 +53,8 @@ def learn_cpdag(
         bins=bins,
         sampling_weights=sampling_weights,
     )
-    warnings, variables = WarningLog(), variable_names(columns)
-    table = load_table(data, variables, (), reading, backend=run.backend, warnings=warnings)
-    sizes = {name: len(states) for name, states in table.states.items()}
-    learner = Learner(sizes, known, table.efficiency, settings, run.backend, run.seed)
-    return learner.learn(table, warnings, progress)
+    settings, run = (
+        CpdagConfig.with_score(config, score),
+        choose_run(backend, device, seed, progress),
+    )
+    return learn_class(data, experiments, columns, knowledge, reading, settings, run)

@@ -12,18 +12,19 @@ Ranking = Sequence[tuple[Sequence[int], int]]
 
 
 def improve_order(
-    rankings: Sequence[Ranking], order: Sequence[int], kicks: int, seed: int, stream: int
+    rankings: Sequence[Ranking], order: Sequence[int], kicks: Sequence[int], seed: int, stream: int
 ) -> tuple[list[int], list[int]]:
     """An order whose best parent sets score no less in all, and the rank of each node's set.
 
     A move puts one node at its best place. A kick scatters a few adjacent nodes, moves the nodes
-    that this disturbs until none gains, and is undone if the total fell.
+    that this disturbs until none gains, and is undone if the total fell. One starts at each node
+    of `kicks`.
     """
     search = _Search(rankings, list(order), _words(seed, stream))
     search.waiting = dict.fromkeys(order)
     search.settle()
-    for _ in range(kicks):
-        search.kick()
+    for node in kicks:
+        search.kick(node)
     return search.order, search.chosen
 
 
@@ -62,10 +63,9 @@ class _Search:
     def total(self) -> int:
         return sum(own[rank][1] for own, rank in zip(self.rankings, self.chosen, strict=True))
 
-    def kick(self) -> None:
+    def kick(self, node: int) -> None:
         before, total = (self.order, self.chosen), self.total()
         parents = [own[rank][0] for own, rank in zip(self.rankings, self.chosen, strict=True)]
-        node = self.draw(range(len(self.order)))
         for _ in range(1 + self.draw(range(_LONGEST_WALK))):
             self.move(node, at_random=True)
             around = [*parents[node], *(child for child, own in enumerate(parents) if node in own)]

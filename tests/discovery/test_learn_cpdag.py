@@ -8,11 +8,11 @@ import pytest
 
 import brute_force
 import maskedncm_fast as mf
-from maskedncm_fast import _native
-from maskedncm_fast._core.ragged import ragged
 from maskedncm_fast.cli import main
-from maskedncm_fast.discovery.cpdag.subset_scores import SubsetScores
-from maskedncm_fast.reference.improve_order import improve_order
+from maskedncm_fast.discovery.cpdag import search
+from maskedncm_fast.kernels.improve_order import Rankings, improve_order
+from maskedncm_fast.kernels.score_subsets import score_subsets
+from maskedncm_fast.kernels.screen_parents import screen_parents
 
 
 def family_score(frame, child, parents, score):
@@ -72,39 +72,124 @@ def test_it_finds_the_best_dag_that_the_knowledge_allows(score, seed):
     assert graph == knowledge.apply(graph.cpdag())
 
 
-@pytest.mark.parametrize("score", ["bic", "bdeu"])
-@pytest.mark.parametrize(("rows", "widest", "scale"), [(1, 2, 1), (3001, 5, 1), (2048, 300, 0.37)])
-def test_score_subsets_matches_reference(isa, score, rows, widest, scale):
-    rng = np.random.default_rng(rows)
-    sizes = [2, 3, 1, 4, 2, 2, widest]
+def random_codes(rng, sizes, rows):
     codes = np.stack([rng.integers(0, size, rows) for size in sizes])
-    codes = codes.astype(np.uint16 if widest > 256 else np.uint8)
-    weights = rng.integers(1, 4, rows) * scale
-    tasks = [((), [0, 6]), ((1,), [0, 4, 5, 3, 6]), ((0, 2, 3), []), ((6, 1, 0), [4, 5])]
-    config = mf.CpdagConfig(score=score)
-    native, reference = (
-        SubsetScores(codes, sizes, weights, config, backend, 0.5).each(tasks)
-        for backend in ("native", "reference")
-    )
-    for (_, got), (_, want) in zip(native, reference, strict=True):
-        np.testing.assert_allclose(got, want, rtol=0, atol=1)
+    return codes.astype(np.uint16 if max(sizes) > 256 else np.uint8), np.array(sizes)
 
 
-@pytest.mark.parametrize("nodes", [1, 2, 9])
+@pytest.mark.parametrize("costs", [(0.0, 3.0, 0.5), (1.0, 0.0, 0.5)])
+@pytest.mark.parametrize(("rows", "widest", "scale"), [(1, 2, 1), (3001, 5, 1), (2048, 300, 0.37)])
+def test_score_subsets_matches_reference(isa, costs, rows, widest, scale):
+    rng = np.random.default_rng(rows)
+    table = random_codes(rng, [2, 3, 1, 4, 2, 2, widest], rows)
+    weights = rng.integers(0, 4, rows, np.uint32) * scale
+    for bases, offsets, extras in [
+        ([[1], [6]], [0, 5, 6], [0, 4, 5, 3, 6, 0]),
+        ([[0, 2, 3], [6, 1, 0]], [0, 0, 2], [4, 5]),
+    ]:
+        task = *table, weights, np.array(bases), np.array(offsets), np.array(extras), costs
+        np.testing.assert_allclose(
+            score_subsets(*task, "native"), score_subsets(*task, "reference"), rtol=1e-12, atol=1e-8
+        )
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize(("rows", "widest"), [(1, 2), (17, 40), (3001, 700)])
+def test_screen_parents_matches_reference(isa, rows, widest, is_weighted):
+    rng = np.random.default_rng(rows)
+    codes, sizes = random_codes(rng, [2, 3, 1, widest, 4, *[2, 3] * 12, 1], rows)
+    codes[4], codes[5] = codes[1] + codes[0], rng.random(rows) < 0.99
+    weights = rng.uniform(0.1, 3, rows) if is_weighted else None
+    skipped = rng.integers(sizes) * (np.arange(len(sizes)) != 5)
+    for families in ([[0], [2], [3], [5]], [[1, 0], [0, 4]], [[6, 2, 1, 4]]):
+        task = codes, sizes, skipped, weights, np.array(families)
+        np.testing.assert_allclose(
+            screen_parents(*task, "native"), screen_parents(*task, "reference"), 1e-4, 1e-3
+        )
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 9, 70])  # the last has two words of candidates
 def test_improve_order_matches_reference(isa, nodes):
     rng = np.random.default_rng(nodes)
-    rankings = []
+    lists = []
     for node in range(nodes):
         others = np.delete(np.arange(nodes), node)
-        sets = [sorted(rng.permutation(others)[: rng.integers(1, 4)].tolist()) for _ in others]
+        count = len(others) if nodes < 10 else 200 if node < 3 else 3
+        sets = [
+            sorted(rng.permutation(others)[: rng.integers(1, 4)].tolist()) for _ in range(count)
+        ]
         scores = sorted(rng.integers(1, 9, len(sets)).tolist(), reverse=True)
-        rankings.append([*zip(sets, scores, strict=True), ([], 0)])
-    offsets = np.cumsum([0, *map(len, rankings)])
-    sets, scores = zip(*itertools.chain(*rankings), strict=True)
-    order, chosen = np.arange(nodes), np.empty(nodes, np.int64)
-    _native.call("improve_order", offsets, *ragged(sets), np.array(scores), 40, 5, 2, order, chosen)
-    want = improve_order(rankings, range(nodes), 40, 5, 2)
-    assert (order.tolist(), (chosen - offsets[:-1]).tolist()) == want
+        lists.append([*zip(sets, scores, strict=True), ([], 0)])
+    kicks, found = rng.integers(nodes, size=40 if nodes < 10 else 5), []
+    for backend in ("native", "reference"):
+        order = np.arange(nodes)
+        chosen = improve_order(Rankings.of(lists), order, kicks, 5, 2, backend)
+        found.append((order.tolist(), chosen.tolist()))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("rows", [3000, 100_000])
+def test_chance_makes_no_collider_at_a_hub(rows):
+    """Faint leaves are nearly independent, so two of them often pass for the hub's parents."""
+    oriented = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        hub, lifts = rng.integers(2, size=(rows, 1)), [8 / rows**0.5] * 4 + [0.4] * 4
+        frame = pd.DataFrame(rng.random((rows, 8)) < 0.1 + hub * lifts).assign(hub=hub)
+        graph = mf.learn_cpdag(frame)
+        assert len(graph.directed) + len(graph.undirected) == 8
+        oriented += bool(graph.directed)
+    assert oriented <= 1
+
+
+def test_a_real_collider_at_a_hub_stays():
+    rng = np.random.default_rng(0)
+    causes = rng.integers(2, size=(3000, 2))
+    hub = rng.random((3000, 1)) < 0.1 + 0.4 * causes.sum(axis=1, keepdims=True)
+    frame = pd.DataFrame(np.hstack([causes, hub, rng.random((3000, 10)) < 0.2 + 0.5 * hub]))
+    arcs = {("0", "2"), ("1", "2"), *(("2", str(leaf)) for leaf in range(3, 13))}
+    assert set(mf.learn_cpdag(frame).directed) == arcs
+
+
+def wide_table(rows):
+    """Thirty colliders. In each, one cause is independent of the effect but for the other."""
+    rng, columns, arcs = np.random.default_rng(rows), {}, set()
+    for number in range(30):
+        a, b, effect = (f"{letter}{number}" for letter in "abc")
+        columns[a], columns[b] = rng.integers(3, size=rows), rng.integers(2, size=rows)
+        risks = np.array([[0.1, 0.4], [0.9, 0.6], [0.5, 0.5]])
+        columns[effect] = rng.random(rows) < risks[columns[a], columns[b]]
+        arcs |= {(a, effect), (b, effect)}
+    return pd.DataFrame(columns), arcs
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_wide_table_keeps_causes_that_act_only_with_another(is_weighted):
+    frame, arcs = wide_table(3000)
+    weights = np.random.default_rng(0).uniform(1, 2, 3000) if is_weighted else None
+    graph = mf.learn_cpdag(frame, sampling_weights=weights)
+    # Either of the other two can be the collider, as the cause is independent of both.
+    found = {(cause, effect[1:]) for cause, effect in graph.directed}
+    assert {(cause, effect[1:]) for cause, effect in arcs if cause[0] == "b"} <= found
+    assert len(graph.directed) + len(graph.undirected) <= len(arcs) + 8
+
+
+def test_a_long_wide_table_keeps_an_edge_that_only_all_its_rows_show(monkeypatch):
+    frame, _ = wide_table(60_000)
+    frame["faint"] = np.random.default_rng(1).random(len(frame)) < 0.5 + 0.02 * frame["a0"]
+    graph = mf.learn_cpdag(frame)
+    assert ("a0", "faint") in graph.undirected
+    monkeypatch.setattr(search, "_NARROW", 100)  # which scores every column
+    assert mf.learn_cpdag(frame) == graph
+
+
+def test_a_wide_table_obeys_knowledge():
+    frame, _ = wide_table(2000)
+    knowledge = mf.Knowledge(required=[("a1", "c2"), ("b9", "c2")], forbidden=[("b3", "*")])
+    graph = mf.learn_cpdag(frame, knowledge=knowledge)
+    assert {("a1", "c2"), ("b9", "c2")} <= set(graph.directed)
+    assert all(cause != "b3" for cause, _ in graph.directed)
+    assert graph == knowledge.apply(graph)
 
 
 def test_the_class_ignores_order_backend_and_how_rows_are_counted():

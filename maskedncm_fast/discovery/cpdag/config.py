@@ -1,7 +1,7 @@
 """The settings of `learn_cpdag`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from ..._core.config import Config
@@ -26,6 +26,11 @@ class CpdagConfig(Config):
     prior_rows: float = 1.0  # BDeu's equivalent sample size
     most_parents: int = 8
     kicks: int = 2  # for each variable, in each search of the orders
+
+    @classmethod
+    def with_score(cls, config: Any, score: Any) -> "CpdagConfig":
+        settings = cls.resolve(config)
+        return settings if score is None else replace(settings, score=score)
 
     def __post_init__(self) -> None:
         check_choice("score", self.score, SCORES)

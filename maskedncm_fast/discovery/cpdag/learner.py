@@ -7,16 +7,17 @@ import numpy as np
 from ..._core.backend import ChosenBackend
 from ..._core.errors import DataError, WarningLog, listing
 from ..._core.progress import progress_bar
-from ...data.discrete.contingency import group_rows
 from ...data.discrete.counts import JointCounts
 from ...data.discrete.table import Table
 from ...graphs.graph import Graph
 from ...graphs.knowledge import Knowledge, Rules
 from ...graphs.pdag import Pdag
 from .config import CpdagConfig
+from .experiments import Interventions
+from .hubs import without_chance_colliders
 from .parent_pool import Dag
 from .search import DagSearch
-from .subset_scores import SubsetScores
+from .subset_scores import Rows, SubsetScores
 
 # A resample takes its table's chance dependences for real, and adds its own. Half a nat for each
 # occupied cell takes the former out again: Steck and Jaakkola, "Bias-Corrected Bootstrap and Model
@@ -55,43 +56,73 @@ class Learner:
             for a, b in rules.required:
                 self.required[self.names.index(a), self.names.index(b)] = True
 
-    def learn(self, table: Table, warnings: WarningLog, progress: bool | None) -> Graph:
+    def learn(
+        self,
+        table: Table,
+        warnings: WarningLog,
+        progress: bool | None,
+        interventions: Interventions | None = None,
+    ) -> Graph:
         """The table's columns are this learner's, which `load_table` sorts by name."""
         codes, weights = np.stack(table.codes), table.weights
-        probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
-        # Merging equal rows costs more than it saves unless many are equal.
-        if len(group_rows(probe, self.sizes, probe.shape[1])[1]) < 0.75 * probe.shape[1]:
-            codes, weights = _mixed(JointCounts.tally(self.names, list(codes), self.sizes, weights))
-        dag = self._dag(codes, np.ones(codes.shape[1]) if weights is None else weights, progress)
+        if interventions:
+            parts = _unset_rows(codes, weights, interventions)
+        else:
+            probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
+            # Merging equal rows costs more than it saves unless many are equal.
+            if len({row.tobytes() for row in probe.T}) < 0.75 * probe.shape[1]:
+                merged = JointCounts.tally(self.names, list(codes), self.sizes, weights)
+                codes, weights = _mixed(merged)
+            parts = [_all_rows(codes, weights)]
+        dag = self._dag(parts, progress)
         most = self.config.most_parents
         if full := [name for name, own in zip(self.names, dag, strict=True) if len(own) >= most]:
             warnings.add(
                 f"The learned graph gives {listing(full)} as many parents as `most_parents` allows "
                 f"({most}), so edges may be missing. Raise it in the config."
             )
-        return self._class_of(dag)
+        return self._class_of(dag, parts)
 
     def relearn(self, resample: JointCounts) -> Graph:
-        return self._class_of(self._dag(*_mixed(resample), False, _RESAMPLING_BIAS))
+        parts = [_all_rows(*_mixed(resample))]
+        return self._class_of(self._dag(parts, False, _RESAMPLING_BIAS), parts)
 
-    def _dag(
-        self,
-        codes: np.ndarray,
-        weights: np.ndarray,
-        progress: bool | None,
-        occupied_cost: float = 0.0,
-    ) -> Dag:
-        weights = weights * self.efficiency
-        scores = SubsetScores(codes, self.sizes, weights, self.config, self.backend, occupied_cost)
-        search = DagSearch(scores, self.allowed, self.required, self.config, self.seed)
+    def _dag(self, parts: list[Rows], progress: bool | None, occupied_cost: float = 0.0) -> Dag:
+        parts = [part._replace(weights=part.weights * self.efficiency) for part in parts]
+        scores = SubsetScores(parts, self.sizes, self.config, self.backend, occupied_cost)
         with progress_bar("Learning the graph", None, progress, "family") as bar:
-            return search.run(bar.update)
+            rules = self.allowed, self.required
+            search = DagSearch(scores, *rules, self.config, self.seed, bar.update)
+            best = search.run()
+        return without_chance_colliders(best, search.order, search.pool, scores, self.seed)
 
-    def _class_of(self, dag: Dag) -> Graph:
-        arcs = [(self.names[a], self.names[b]) for b, own in enumerate(dag) for a in own]
-        pdag = Pdag(self.names, arcs).equivalence_class()
+    def _class_of(self, dag: Dag, parts: list[Rows]) -> Graph:
+        arcs = [(a, b) for b, own in enumerate(dag) for a in own]
+        named = [(self.names[a], self.names[b]) for a, b in arcs]
+        pdag = Pdag(self.names, named).equivalence_class()
+        # Two nodes are scored on different rows when an experiment sets just one of them.
+        part_of = np.argmax([part.children for part in parts], axis=0).tolist()
+        for a, b in arcs:
+            if part_of[a] != part_of[b] and b in pdag.neighbours[a]:
+                pdag.assume(a, b)
         pdag = self.rules.orient(pdag) if self.rules else pdag
         return Graph(self.names, pdag.named_arcs(), pdag.named_undirected())
+
+
+def _all_rows(codes: np.ndarray, weights: np.ndarray | None) -> Rows:
+    weights = np.ones(codes.shape[1]) if weights is None else weights
+    return Rows(codes, weights, np.ones(len(codes), bool))
+
+
+def _unset_rows(
+    codes: np.ndarray, weights: np.ndarray | None, interventions: Interventions
+) -> list[Rows]:
+    """A variable follows its own causes only in the rows where it was not set."""
+    whole, is_set = _all_rows(codes, weights), interventions.is_set
+    return [
+        Rows(codes, whole.weights * ~tables[interventions.sources], (is_set == tables).all(axis=1))
+        for tables in np.unique(is_set, axis=0)
+    ]
 
 
 def _mixed(rows: JointCounts) -> tuple[np.ndarray, np.ndarray]:

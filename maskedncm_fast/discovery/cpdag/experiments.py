@@ -1,0 +1,125 @@
+"""Reads an observational table and its experiments as one, so that they share states and bins."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._core.backend import ChosenBackend
+from ..._core.errors import DataError, InputError, WarningLog, suggestion
+from ...data.discrete.table import Table, load_table
+from ...data.options import TableOptions, column_named_by
+from ...data.rows.selection import RowFilter
+from ...data.sources.cells import join
+from ...data.sources.frames import read_frame
+from ...data.sources.matching import absent_column
+from ...data.sources.memory import frame_of
+
+_SOURCE = "\0table"  # the column that says which table a row came from
+
+
+@dataclass(frozen=True, eq=False)
+class Interventions:
+    """Which variables were set in which rows."""
+
+    sources: np.ndarray  # each row's table
+    is_set: np.ndarray  # [variables, tables]
+
+
+def load_with_experiments(
+    data: Any,
+    experiments: Any,
+    variables: Sequence[str] | None,
+    options: TableOptions,
+    backend: ChosenBackend,
+    warnings: WarningLog,
+) -> tuple[Table, Interventions]:
+    pairs = _checked_pairs(experiments)
+    for option in ("weights", "sampling_weights"):
+        if (given := getattr(options, option)) is not None and column_named_by(given) is None:
+            raise InputError(f"With `experiments`, `{option}` must name a column of the tables.")
+    rows = RowFilter(options, variables, (), warnings)
+    frames = [read_frame(data, rows.columns, options.names, rows.log)]
+    columns = rows.columns or list(frames[0].columns)
+    if absent := [name for name in (*columns, *options.design_columns) if name not in frames[0]]:
+        raise absent_column(absent[0], columns, rows.log)
+    names = sorted(variables or set(columns).difference(options.design_columns))
+    for number, (targets, table) in enumerate(pairs, 1):
+        try:
+            frames.append(_read_experiment(table, targets, names, options, warnings))
+        except InputError as error:
+            raise type(error)(f"In experiment {number}: {error}") from None
+
+    stacked = {name: join([_values(own[name]) for own in frames], True) for name in columns}
+    labels = np.array([f"table {number}" for number in range(len(frames))])
+    numbers = np.repeat(np.arange(len(frames)), [len(own) for own in frames])
+    stacked[_SOURCE] = pd.Categorical.from_codes(numbers, labels)
+    reading = replace(options, names=None)
+    table = load_table(
+        frame_of(stacked), [*names, _SOURCE], (), reading, backend=backend, warnings=warnings
+    )
+    # A table may have lost all its rows, so its label says which it is.
+    kept = np.array([int(label.split()[1]) for label in table.states[_SOURCE]])
+    settings = [(), *(targets for targets, _ in pairs)]
+    is_set = np.array([[name in targets for targets in settings] for name in names])
+    interventions = Interventions(kept[table.columns[_SOURCE]], is_set)
+    states, codes = {n: table.states[n] for n in names}, [table.columns[n] for n in names]
+    table = replace(table, names=tuple(names), states=states, codes=codes)
+    _warn_of_other_labels(table, interventions, warnings)
+    return table, interventions
+
+
+def _checked_pairs(experiments: Any) -> list[tuple[list[str], Any]]:
+    is_list = isinstance(experiments, Iterable) and not isinstance(experiments, str | Mapping)
+    pairs = []
+    for pair in experiments if is_list else [None]:
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+        targets = [pair[0]] if is_pair and isinstance(pair[0], str) else is_pair and pair[0]
+        if not isinstance(targets, Iterable) or isinstance(targets, Mapping | pd.DataFrame):
+            raise InputError(
+                "`experiments` is a list of pairs, each the names of the variables that were set "
+                "and a table that holds their values, as in [(['x'], rows)]."
+            )
+        pairs.append(([str(name) for name in targets], pair[1]))
+    return pairs
+
+
+def _read_experiment(
+    data: Any, targets: list[str], names: list[str], options: TableOptions, warnings: WarningLog
+) -> pd.DataFrame:
+    if unknown := [name for name in targets if name not in names]:
+        hint = suggestion(unknown[0], names)
+        raise InputError(f"It sets {unknown[0]!r}, which is not one of the variables. {hint}")
+    rows = RowFilter(options, names, (), warnings)
+    frame = read_frame(data, rows.columns, options.names, rows.log)
+    if lacking := [name for name in targets if name not in frame]:
+        raise DataError(
+            f"It sets {lacking[0]!r}, but its table has no such column. Add one with the value "
+            "that each row was given."
+        )
+    if (weights := column_named_by(options.weights)) and weights not in frame:
+        frame = frame.assign(**{weights: 1})
+    if absent := [name for name in rows.columns or () if name not in frame]:
+        raise absent_column(absent[0], names, rows.log)
+    return frame
+
+
+def _values(column: pd.Series) -> Any:
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _warn_of_other_labels(table: Table, interventions: Interventions, warnings: WarningLog) -> None:
+    """Labels such as "yes" in one table and 1 in another would pass for a huge effect."""
+    tables = interventions.is_set.shape[1]
+    for name, codes, is_set in zip(table.names, table.codes, interventions.is_set, strict=True):
+        is_seen = np.zeros((tables, len(table.states[name])), bool)
+        is_seen[interventions.sources, codes] = True
+        is_apart = is_seen.any(axis=1) & ~(is_seen @ is_seen[0]) & ~is_set
+        if is_apart[1:].any():
+            warnings.add(
+                f"In experiment {is_apart[1:].argmax() + 1}, {name!r} has none of the states that "
+                "it has in `data`. Check that the tables label it alike."
+            )
+            return
