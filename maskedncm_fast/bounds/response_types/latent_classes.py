@@ -21,7 +21,8 @@ from .worlds import Wiring
 
 MOST_MISFIT = 2e-9  # in the mean squared relative error, for a model to count as fitting
 _PENALTIES = (10, 30, 100, 300, 1e3, 3e3, 1e4, 1e4)
-_ITERATIONS = 150  # at each penalty
+_ITERATIONS = 150  # at each penalty, for each unit of effort
+_JITTER = 0.3
 _MOST_STEPS = 2**18
 
 
@@ -38,6 +39,7 @@ class _Compiler:
         self.part, self.sizes, self.states = part, sizes, states
         self.latents = part.latents or (frozenset(part.names),)
         self.slots, self.steps, self.row_lengths = 2, list[np.ndarray](), list[int]()
+        self.scales: list[np.ndarray] = []
         self.priors = [self._distributions((), states) for _ in self.latents]
         self.tables = {}
         for name, parents in part.families:
@@ -57,6 +59,8 @@ class _Compiler:
     def _distributions(self, shape: tuple[int, ...], states: int) -> np.ndarray:
         slots = self._new_slots((*shape, states))
         self.row_lengths += [states] * math.prod(shape)
+        # A row with small roots takes long steps, which suits one that few units ever read.
+        self.scales.append(np.full(slots.size, math.prod(shape) ** -0.5))
         return slots
 
     def outputs(self, wiring: Wiring, cells: np.ndarray) -> np.ndarray:
@@ -139,6 +143,7 @@ class LatentClasses:
             compiler.slots,
             np.concatenate(outputs).astype(np.int64),
         )
+        self._scales = np.concatenate(compiler.scales)
         self.targets = np.concatenate([own.targets for own in rows])
         # Each table has the same weight in a search, however many rows it was counted from.
         self._shares = np.concatenate([own.counts / own.counts.sum() for own in rows])
@@ -148,7 +153,7 @@ class LatentClasses:
         return fit_latent_classes(self.circuit, terms, roots, steps, gain, self._backend)
 
     def _start(self, rng: np.random.Generator) -> np.ndarray:
-        return np.sqrt(rng.exponential(size=self.circuit.rows[-1]))
+        return np.sqrt(rng.exponential(size=len(self._scales))) * self._scales
 
     def likeliest(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """From one start: the rows' values, and the asked tables."""
@@ -158,7 +163,7 @@ class LatentClasses:
         return found.values[: len(self.targets)], found.values[len(self.targets) :]
 
     def lowest(
-        self, weights: np.ndarray, rng: np.random.Generator, deadline: Deadline
+        self, weights: np.ndarray, rng: np.random.Generator, effort: int, deadline: Deadline
     ) -> np.ndarray | None:
         """From one start, by an augmented Lagrangian: the asked tables, if their model fits."""
         count, roots = len(self.targets), self._start(rng)
@@ -169,8 +174,12 @@ class LatentClasses:
             if deadline.has_passed:
                 return None
             terms[1, :count] = penalty * stiffness
-            _, roots, _, values = self._descend(terms, roots, _ITERATIONS, 1e-9)
+            # A root that has reached zero has no gradient, so it needs a push to come back.
+            roots = roots + rng.normal(scale=self._scales) * _JITTER / penalty**0.5
+            _, roots, _, values = self._descend(
+                terms, roots, effort * _ITERATIONS, 1e-9 / effort**2
+            )
             terms[0, :count] += terms[1, :count] * (values[:count] - self.targets)
         terms[0], terms[1, :count] = 0, 2 * stiffness
-        found = self._descend(terms, roots, 5 * _ITERATIONS, MOST_MISFIT * 1e-5)
+        found = self._descend(terms, roots, 5 * effort * _ITERATIONS, MOST_MISFIT * 1e-5)
         return found.values[count:] if found.loss < MOST_MISFIT else None

@@ -157,9 +157,12 @@ class Program:
     def fits(self, deadline: Deadline) -> bool:
         """Whether some model meets the rows. `minimise` needs this to have said so."""
         self._allow_slack(True)
-        bound, solution, _ = self._solve(np.zeros(self.space.pieces), deadline, _ROUNDING)
+        # In a very large table, a misfit of a few rows may be only the rounding of its counts.
+        few_rows = 4 * np.count_nonzero(self.counts) / self.counts.sum()
+        rounding = few_rows if _ROUNDING < few_rows < 1e-3 else _ROUNDING
+        bound, solution, _ = self._solve(np.zeros(self.space.pieces), deadline, rounding)
         over, under = solution[: 2 * len(self.targets)].reshape(2, -1)
-        if (misfit := over.sum() + under.sum()) > _ROUNDING:
+        if (misfit := over.sum() + under.sum()) > rounding:
             if bound <= 10 * _PRECISION:
                 raise TooLargeError  # the time ran out before it was settled
             return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,8 @@ from .ranges import Range, Ranges, query_scale
 from .relaxations import Relaxations
 from .result import DistrictFit, MemberRange
 from .tables import Tables
+
+_MOST_UNSUPPORTED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +147,13 @@ class Question:
         except TooLargeError:
             return MemberRange(*self.natural_range, None, parent_sets, oversized=("the graph",))
         relaxations = ranges.relaxations
-        if inner is None and (relaxations.oversized or relaxations.unsupported_mass):
-            least, most = max(low, self.natural_range[0]), min(high, self.natural_range[1])
+        if relaxations.has_used_boxes or relaxations.unsupported_mass > _MOST_UNSUPPORTED:
+            # It comes from the counts as they are, so it may not overrule a fitted model.
+            natural, reached = self.natural_range, inner or (math.inf, -math.inf)
+            least, most = (
+                max(low, min(natural[0], reached[0])),
+                min(high, max(natural[1], reached[1])),
+            )
             low, high = (least, most) if least <= most else (low, high)
         tested = relaxations.tested_districts()
         return MemberRange(

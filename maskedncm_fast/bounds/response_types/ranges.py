@@ -16,7 +16,7 @@ from .relaxations import Relaxations
 
 Range = tuple[float, float]
 _NOTHING = 1e-12
-_MOST_IMPROVEMENTS = 12
+_MOST_IMPROVEMENTS = 4
 _HALVINGS = 26  # of a ratio's angle, which leave under 1e-7
 
 
@@ -147,38 +147,68 @@ class Ranges:
             if most.bound < 0:
                 return (-math.inf, math.inf), []
             top, bottom, most = -top, -bottom, least
-        start = self._model(-bottom, most, math.inf)
-        low, high = (self._least_ratio(own, bottom, -most.bound, start) for own in (top, -top))
-        return (low.bound, -high.bound), [low.points, high.points]
+        low, high = (self._least_ratio(own, bottom, most) for own in (top, -top))
+        models = [low.points, high.points]
+        if not (self.relaxations.is_exact and all(own is not None for own in models)):
+            models = [
+                self._ratio_model(top, bottom, low, most),
+                self._ratio_model(-top, bottom, high, most),
+            ]
+        return (low.bound, -high.bound), models
 
-    def _least_ratio(
-        self, top: np.ndarray, bottom: np.ndarray, most: float, points: Points | None
-    ) -> Lowest:
-        """A ratio is at least t if top - t * bottom is never negative. `most` bounds `bottom`."""
-        lowest, slack = self.relaxations.lowest, 1e-8 * most
-        best, ratio = None, math.inf
-        # Dinkelbach's method: each model's ratio is the next t to try.
-        for _ in range(_MOST_IMPROVEMENTS):
-            if points is None:
-                break
-            values = self.networks(points, self._polynomials)[:, 0].mean(axis=1)
-            if bottom @ values < slack or top @ values / (bottom @ values) > ratio - 1e-9:
-                break
-            best, ratio = points, float(top @ values / (bottom @ values))
-            outer = lowest(top - ratio * bottom)
+    def _ratio_at(self, top: np.ndarray, bottom: np.ndarray, points: Points | None) -> float:
+        if points is None:
+            return math.inf
+        values = self.networks(points, self._polynomials)[:, 0].mean(axis=1)
+        return float(top @ values / (bottom @ values)) if bottom @ values > _NOTHING else math.inf
+
+    def _least_ratio(self, top: np.ndarray, bottom: np.ndarray, most: Lowest) -> Lowest:
+        """A ratio is at least t if top - t * bottom is never negative. `most` is of -bottom."""
+        relaxations, slack = self.relaxations, 1e-8 * abs(most.bound)
+
+        def holds(ratio: float) -> bool:
+            return relaxations.lowest(top - ratio * bottom).bound >= -slack
+
+        # Dinkelbach's method: the ratio at each optimum is the next t to try.
+        best, ratio = most.points, self._ratio_at(top, bottom, most.points)
+        low, high = -math.pi / 2, math.pi / 2
+        while math.isfinite(ratio):
+            outer = relaxations.lowest(top - ratio * bottom)
             if outer.bound >= -slack:
-                return Lowest(ratio, best)
-            points = self._model(top - ratio * bottom, outer, float(bottom @ values))
-        holds, fails = -math.pi / 2, math.atan(ratio)
-        for halving in range(_HALVINGS):
-            if halving > 4 and self.relaxations.budget.deadline.has_passed:
+                if relaxations.is_exact or not holds(ratio + self._tolerance / 10):
+                    return Lowest(ratio, best)
+                low = math.atan(ratio)
                 break
-            angle = (holds + fails) / 2
-            if lowest(top - math.tan(angle) * bottom).bound >= -slack:
-                holds = angle
-            else:
-                fails = angle
-        return Lowest(math.tan(holds) if holds > 1e-6 - math.pi / 2 else -math.inf, best)
+            high, following = math.atan(ratio), self._ratio_at(top, bottom, outer.points)
+            if following > ratio - 1e-10:
+                break
+            best, ratio = outer.points, following
+        for halving in range(_HALVINGS):
+            if halving > 4 and relaxations.budget.deadline.has_passed:
+                break
+            angle = (low + high) / 2
+            low, high = (angle, high) if holds(math.tan(angle)) else (low, angle)
+        return Lowest(math.tan(low) if low > 1e-6 - math.pi / 2 else -math.inf, best)
+
+    def _ratio_model(
+        self, top: np.ndarray, bottom: np.ndarray, outer: Lowest, most: Lowest
+    ) -> Points | None:
+        """Dinkelbach's method again, on models, starting from the outer bound."""
+        best, least, ratio = None, math.inf, max(outer.bound, -1e3)
+        for _ in range(_MOST_IMPROVEMENTS):
+            coefficients = top - ratio * bottom
+            points = self._model(
+                coefficients, self.relaxations.lowest(coefficients), abs(most.bound) / 4
+            )
+            if math.isinf(ratio := self._ratio_at(top, bottom, points)) and best is None:
+                points = self._model(-bottom, most, 1 / self._tolerance)  # any model will do
+                ratio = self._ratio_at(top, bottom, points)
+            if ratio > least - self._tolerance:
+                return points if ratio < least else best
+            best, least = points, ratio
+            if meets(ratio, outer.bound, self._tolerance):
+                break
+        return best
 
 
 def query_scale(query: Query, payoffs: Sequence[Range]) -> float:

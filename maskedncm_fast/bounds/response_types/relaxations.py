@@ -169,7 +169,7 @@ class Relaxations:
         best = Lowest(-math.inf, None)
         with suppress(TooLargeError):
             best = self.exact.lowest(coefficients)
-        if best.points is not None and all(block.is_exact for block in self.exact.blocks):
+        if best.points is not None and self.is_exact:
             return best
         bounds, most = [best.bound], self.budget.config.most_cells // 2
         for plan in self._smaller_plans:
@@ -179,6 +179,14 @@ class Relaxations:
             pairs = zip(self.polynomials, coefficients, strict=True)
             bounds.append(sum(lowest_in_boxes(own, c, self._boxes, most) for own, c in pairs if c))
         return Lowest(max(bounds), best.points)
+
+    @property
+    def is_exact(self) -> bool:
+        return all(block.is_exact for block in self.exact.blocks)
+
+    @property
+    def has_used_boxes(self) -> bool:
+        return "_boxes" in vars(self)
 
     @property
     def oversized(self) -> list[Diagram]:
