@@ -19,6 +19,7 @@ class Model:
     noise: dict  # for each variable, which of its response tables each unit has
     tables: dict  # [response table, *parents' states]
     weights: np.ndarray  # of the units
+    hidden_states: dict
 
     @property
     def graph(self):
@@ -87,7 +88,7 @@ def random_model(rng, parents, pairs, states=None, positive=True, rising=()):
         for cause, effect in rising:
             table = np.sort(table, 1 + causes.index(cause)) if effect == name else table
         tables[name] = table
-    return Model(parents, pairs, states, noise, tables, weights)
+    return Model(parents, pairs, states, noise, tables, weights, hidden)
 
 
 def queries(model, rng):
@@ -146,3 +147,24 @@ def random_case(seed, most_nodes=6, positive=True):
             found = queries(model, rng)
             kind = str(rng.choice(list(found)))
             return model, kind, *found[kind]
+
+
+def counted(names, *counts):
+    """A table of binary columns with these counts in the column n, the last varying fastest."""
+    cells = itertools.product((0, 1), repeat=len(names))
+    return pd.DataFrame(list(cells), columns=list(names)).assign(n=counts)
+
+
+def y0_identifies(model, treatments, outcome, conditions=()):
+    """The verdict of the y0 library."""
+    from y0.algorithm.identify import identify_outcomes
+    from y0.dsl import Variable
+    from y0.graph import NxMixedGraph
+
+    def named(names):
+        return [Variable(name.upper() + "1") for name in names]
+
+    arcs, pairs = ([tuple(named(e)) for e in own] for own in (model.graph.directed, model.pairs))
+    graph = NxMixedGraph.from_edges(nodes=named(model.parents), directed=arcs, undirected=pairs)
+    sets = set(named(treatments)), set(named([outcome])), set(named(conditions)) or None
+    return identify_outcomes(graph, *sets) is not None

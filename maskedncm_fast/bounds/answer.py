@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from .._core.errors import listing
 from ..data.discrete.table import warning_about_labels
 from ..inference.evaluation import SAMPLES
 from ..inference.query import Query
@@ -27,6 +28,12 @@ def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> 
             "The graph is one DAG, so the answer is a point, but other DAGs fit any data equally "
             "well. If its arrows were learned rather than known, pass g.cpdag() (--cpdag) to bound "
             "over all of them."
+        )
+    if study.finer_counts and (has_hidden_causes or solver.method == "response_types"):
+        problem.warnings.add(
+            f"The range treats the bins of {listing(sorted(study.finer_counts))} as their true "
+            "states. A graph that holds for the values need not hold for their bins, so the range "
+            "is approximate. See whether other `bins` change it."
         )
     result = solver.bound(problem)
     if study.resampler:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,16 +24,16 @@ from .regional import regional_tables
 from .result import Truth
 from .weighting import weighted_values, weighted_variables
 
-_MOST_DRAWS = 1000
 _MOST_PARENT_SETS = 4096
 _LEAST_SUPPORT = 0.02
-_LEAST_GAP = 1e-9  # a narrower one is rounding, which must not decide between draws
+LEAST_GAP = 1e-9  # a narrower one is rounding, which must not decide between draws
 
 
 @dataclass(frozen=True)
 class Scenario:
     """A class, the member that generates the data, and the query whose bounds are wanted."""
 
+    most_draws: ClassVar[int] = 1000
     dag_class: DagClass
     dag: Dag
     query: Query | None
@@ -45,6 +46,15 @@ class Scenario:
         if query:
             dag_class.check(query)
         return Scenario(dag_class, drawn.one_member, query)
+
+    @property
+    def graph(self) -> Graph:
+        """The one that a method is given."""
+        return self.dag_class.graph
+
+    @property
+    def hidden(self) -> set[str]:
+        return set()
 
     def members(self) -> list[Member]:
         assert self.query
@@ -61,10 +71,10 @@ class Scenario:
         states: Mapping[str, pd.Index],
         backend: ChosenBackend,
     ) -> CausalModel:
-        mechanisms = _Implied(tables, self.dag, backend)
+        mechanisms = ImpliedMechanisms(tables, self.dag, backend)
         return CausalModel(self.dag_class.graph.nodes, self.dag, states, mechanisms, {})
 
-    def truth(self, model: CausalModel, seed: int) -> Truth:
+    def truth(self, model: CausalModel, seed: int, warnings: WarningLog) -> Truth:
         arcs = [(parent, child) for child, parents in self.dag.items() for parent in parents]
         truth = Truth(Graph(model.nodes, arcs))
         if not self.query:
@@ -78,15 +88,21 @@ class Scenario:
         values = [estimate(coded, m.dag, model.mechanisms, seed).value for m in self.members()]
         return min(values), max(values)
 
+    def merit(self, model: CausalModel, seed: int) -> tuple[bool, float]:
+        """Whether the model's data would support the query, and how far apart its bounds are."""
+        assert self.query
+        coded = code_query(self.query, model.states)
+        return _is_supported(coded, model), self.gap(coded, model, seed)
+
     def gap(self, coded: CodedQuery, model: CausalModel, seed: int) -> float:
         """The width of `true_range`, from a single elimination where that is enough."""
         members, implied, values = self.members(), model.mechanisms, None
-        assert isinstance(implied, _Implied)
+        assert isinstance(implied, ImpliedMechanisms)
         names = weighted_variables(coded, members, implied.sizes)
         if names and (joint := implied.distribution(names)) is not None:
             values = weighted_values(coded, members, names, joint)
         gap = float(np.ptp(self.true_range(coded, model, seed) if values is None else values))
-        return gap if gap >= _LEAST_GAP else 0.0
+        return gap if gap >= LEAST_GAP else 0.0
 
 
 def regional_model(
@@ -108,13 +124,11 @@ def regional_model(
 
     if not scenario.query:
         return draw()
-    coded = code_query(scenario.query, states)
     best, best_merit, widest = draw(), (False, -1.0), 0.0
     with progress_bar("Drawing models", None, progress, "model") as bar:
-        for attempt in range(1, _MOST_DRAWS + 1):
+        for attempt in range(1, scenario.most_draws + 1):
             model = draw()
-            gap = scenario.gap(coded, model, seed)
-            merit = _is_supported(coded, model), gap
+            merit = _, gap = scenario.merit(model, seed)
             if merit >= (True, min_gap):
                 return model
             if merit > best_merit:
@@ -151,7 +165,7 @@ def network_model(scenario: Scenario, network: Network, backend: ChosenBackend) 
 
 def _is_supported(coded: CodedQuery, model: CausalModel) -> bool:
     """Whether each target takes its state now and then, whatever its parents are."""
-    assert isinstance(model.mechanisms, _Implied)
+    assert isinstance(model.mechanisms, ImpliedMechanisms)
     for target, state in (setting for term in coded for setting in term.do.items()):
         family = target, model.parents[target]
         table = model.mechanisms.table(family)
@@ -163,7 +177,7 @@ def _is_supported(coded: CodedQuery, model: CausalModel) -> bool:
     return True
 
 
-class _Implied(TableMechanisms):
+class ImpliedMechanisms(TableMechanisms):
     """One DAG's tables, and those that its distribution implies for any other member."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The DAGs of the experiments in "Neural Causal Models Under Markov Equivalence"."""
+"""The graphs that have names. The DAGs are from "Neural Causal Models Under Markov Equivalence"."""
 
 from ..graphs.graph import Graph
 
@@ -61,6 +61,15 @@ _SMALL = {
     # Inferred from its name and four variables, as the paper's text does not list its edges.
     "kite": {"Z": "", "W": "Z", "X": "Z W", "Y": "W X"},
 }
+# The usual examples of hidden confounding, each with its confounded pairs.
+_CONFOUNDED = {
+    "bow": ({"X": "", "Y": "X"}, ["XY"]),
+    "instrument": ({"Z": "", "X": "Z", "Y": "X"}, ["XY"]),
+    "frontdoor": ({"X": "", "M": "X", "Y": "M"}, ["XY"]),
+    "napkin": ({"W": "", "Z": "W", "X": "Z", "Y": "X"}, ["WX", "WY"]),
+}
+CONFOUNDED_GRAPHS: tuple[str, ...] = tuple(_CONFOUNDED)
+EFFECT_QUERY = "P(Y=1 | do(X=1)) - P(Y=1 | do(X=0))"
 SMALL_GRAPHS: tuple[str, ...] = tuple(_SMALL)
 SMALL_QUERY = "P(Y=1 | do(X=0))"
 BARLEY_QUERY = "P(protein=1 | do(sort=0, saatid=0))"
@@ -72,6 +81,11 @@ def barley() -> Graph:
 
 def small_graph(name: str) -> Graph:
     return _from_parents(_SMALL[name])
+
+
+def confounded_graph(name: str) -> Graph:
+    parents, pairs = _CONFOUNDED[name]
+    return Graph(parents, _from_parents(parents).directed, bidirected=map(tuple, pairs))
 
 
 def _from_parents(parents: dict[str, str]) -> Graph:

@@ -107,7 +107,8 @@ class _Writer:
             for name in sorted(_variables(product).difference(bound)):
                 bound[name] = _fresh(name, symbols.values(), taken=self._labels)
                 self.arbitrary.add(bound[name])
-            texts.append(_text(product, bound, {*symbols.values(), *bound.values()}))
+            in_use = {*symbols.values(), *bound.values(), *map(World().of, self._labels)}
+            texts.append(_text(product, bound, in_use))
         return " ".join([*([f"sum_{{{', '.join(summed)}}}"] if summed else []), *payoffs, *texts])
 
     def _symbol(self, name: str, source: Source, symbols: Mapping[Copy, str]) -> str:
@@ -135,14 +136,28 @@ def _summed(product: Product, part: Diagram, kept: Collection[str]) -> Product:
         return ()
     names = []
     for name in reversed([name for name in part.names if name not in kept]):
-        using = [factor for factor in product if name in _variables((factor,))]
-        if len(using) == 1 and isinstance(using[0], _Given) and using[0].name == name:
-            product = tuple(factor for factor in product if factor not in using)  # it sums to one
-        else:
+        if (simpler := _without(product, name)) is None:
             names.append(name)
+        else:
+            product = simpler
     inside = tuple(factor for factor in product if _variables((factor,)).intersection(names))
     outside = tuple(factor for factor in product if factor not in inside)
     return (*outside, _Sum(tuple(reversed(names)), inside)) if names else outside
+
+
+def _without(product: Product, name: str) -> Product | None:
+    """The sum over `name`, where only its own distribution reads it, and so sums to one."""
+    using = [factor for factor in product if name in _variables((factor,))]
+    rest = tuple(factor for factor in product if factor not in using)
+    match using:
+        case [_Given(own, _)] if own == name:
+            return rest
+        case [_Sum(names, factors)] if (inner := _without(factors, name)) is not None:
+            for other in reversed(names):
+                if (simpler := _without(inner, other)) is not None:
+                    inner, names = simpler, tuple(own for own in names if own != other)
+            return (*rest, _Sum(names, inner)) if names else rest + inner
+    return None
 
 
 def _divided(top: Product, bottom: Product) -> Product:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.errors import QueryError
 from ..._core.progress import progress_bar
 from ...data.discrete.counts import strides_of
 from ...data.discrete.grouped_counts import GroupedCounts
@@ -91,6 +92,13 @@ def with_interval(
     if (resampler.clusters or _FEW_CLUSTERS) < _FEW_CLUSTERS:
         problem.warnings.add(
             f"The interval rests on only {resampler.clusters} clusters, and may be too narrow."
+        )
+    is_stuck = np.isfinite(ranges).all() and np.ptp(ranges, axis=0).max() < 1e-12
+    is_null = len(question.terms) == 2 and result.lower == result.upper == problem.query.is_ratio
+    if is_stuck and not is_null and interval != question.value_range:
+        problem.warnings.add(
+            "Every resample gives the same answer, so the interval shows no sampling error. "
+            "Resampling cannot allow for an outcome that the rows never show."
         )
     if result.learned:
         problem.warnings.add(
@@ -224,7 +232,10 @@ def _ends_by_percentiles(
 
     def lower_ends(own: Question, members: list[Diagram | None]) -> np.ndarray:
         tables = own.tables(Deadline(question.config.seconds / _FEWEST_RESAMPLES), False)
-        found = [own.member_range(diagram, tables) for diagram in members]
+        try:
+            found = [own.member_range(diagram, tables) for diagram in members]
+        except QueryError:  # the resample has lost every row that meets a condition
+            return np.multiply(question.value_range, [1, -1])
         return np.min([(member.lower, -member.upper) for member in found], axis=0)
 
     values, drawn = lower_ends(question, diagrams), list[np.ndarray]()

@@ -155,9 +155,3 @@ def _warn_of_width(result: ResponseTypeBounds, problem: Problem) -> None:
             "that the data never shows, and the range allows for whatever happens there. More "
             "rows or fewer states would narrow it."
         )
-    if binned := sorted(problem.study.finer_counts):
-        problem.warnings.add(
-            f"The range treats the bins of {listing(binned)} as their true states. If the graph "
-            "holds for the values within the bins, it need not hold for the bins, so the range is "
-            "approximate. See whether other `bins` change it."
-        )

@@ -149,7 +149,8 @@ class Ranges:
             top, bottom, most = -top, -bottom, least
         low, high = (self._least_ratio(own, bottom, most) for own in (top, -top))
         models = [low.points, high.points]
-        if not (self.relaxations.is_exact and all(own is not None for own in models)):
+        is_attained = self.relaxations.is_exact and all(own is not None for own in models)
+        if self._search and not is_attained:
             models = [
                 self._ratio_model(top, bottom, low, most),
                 self._ratio_model(-top, bottom, high, most),
@@ -203,7 +204,7 @@ class Ranges:
             if math.isinf(ratio := self._ratio_at(top, bottom, points)) and best is None:
                 points = self._model(-bottom, most, 1 / self._tolerance)  # any model will do
                 ratio = self._ratio_at(top, bottom, points)
-            if ratio > least - self._tolerance:
+            if ratio >= least - self._tolerance:
                 return points if ratio < least else best
             best, least = points, ratio
             if meets(ratio, outer.bound, self._tolerance):

@@ -12,7 +12,9 @@ HELP = "Write a simulated data set, with its graph and its truth."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "name", help="barley, chain, clique, square, kite, fc, 'er(d,e,m)', or a graph file"
+        "name",
+        help="barley, chain, clique, square, kite, bow, instrument, frontdoor, napkin, fc, "
+        "'er(d,e,m)', or a graph file",
     )
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")

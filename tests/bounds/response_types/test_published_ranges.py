@@ -1,22 +1,15 @@
 """Ranges from Balke and Pearl's and Tian and Pearl's papers, and others with closed forms."""
 
-import itertools
-
-import pandas as pd
 import pytest
 
 import maskedncm_fast as mf
+from random_models import counted
 
 INSTRUMENT, BOW = "z -> x -> y; x <-> y", "x -> y; x <-> y"
 EFFECT = "P(y=1 | do(x=1)) - P(y=1 | do(x=0))"
 ON_THE_TREATED = "P(y[x=1]=1 | x=1) - P(y[x=0]=1 | x=1)"
 BOTH = "P(y[x=1]=1, y[x=0]=0)"
 NECESSITY, SUFFICIENCY = "P(y[x=0]=0 | x=1, y=1)", "P(y[x=1]=1 | x=0, y=0)"
-
-
-def counted(names, *counts):
-    cells = itertools.product((0, 1), repeat=len(names))
-    return pd.DataFrame(list(cells), columns=list(names)).assign(n=counts)
 
 
 VITAMIN_A = counted("zxy", 74, 11514, 0, 0, 34, 2385, 12, 9663)
