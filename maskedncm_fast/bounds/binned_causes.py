@@ -17,6 +17,13 @@ def check_bins(problem: Problem, members: Sequence[Member]) -> list[str]:
     study, query, unjudged = problem.study, problem.query, []
     if not study.finer_counts:
         return []
+    for condition in (own for term in query.terms for own in term.given):
+        if condition.name in study.finer_counts and not condition.relation.endswith("in"):
+            problem.warnings.add(
+                f"The condition {condition} compares the numbers of the bins of "
+                f"{condition.name!r}, and not its values. Name the bins that you mean, as in "
+                f"{condition.name} in {{2, 3}}."
+            )
     used = {child for m in members for child, _ in needed_families(problem.coded, m.dag)}
     for name in sorted(used.intersection(study.finer_counts).difference(query.observed)):
         pairs = [(problem.counted(m), _with_finer_bins(problem, m, name)) for m in members]

@@ -61,10 +61,13 @@ def test_a_mean_and_a_threshold_in_one_query_and_two_outcomes_in_one_ratio():
     assert both.lower == pytest.approx(adjusted(frame, frame.cost, 1) / mean)
 
 
-@pytest.mark.parametrize("method", ["attention", "feedforward"])
-def test_the_networks_answer_in_the_same_units(method):
-    frame = incomes()
-    assert mf.bound(frame, FORK, LIFT, method=method).lower == pytest.approx(lift(frame), abs=1.5)
+@pytest.mark.parametrize(
+    ("method", "config"),
+    [("attention", None), ("feedforward", mf.FeedForwardConfig(warm_up_steps=10, steps=10))],
+)
+def test_the_networks_answer_in_the_same_units(method, config):
+    result = mf.bound(incomes(), FORK, LIFT, method=method, config=config)
+    assert result.lower == pytest.approx(lift(incomes()), abs=1.5)
 
 
 @pytest.mark.parametrize("option", ["weights", "sampling_weights"])
@@ -165,3 +168,18 @@ def test_bins_that_leave_confounding_draw_a_warning(strength, moves, recwarn):
     result = mf.bound(frame, FORK, LIFT, bins=2)
     assert any("how 'z' is cut" in warning for warning in result.warnings) == moves
     assert (result.lower > 0.2) == moves
+
+
+@pytest.mark.parametrize("sign", [">", ">="])
+@pytest.mark.parametrize("cut", [1.1, 1.3])  # which float32 rounds up, and down
+def test_a_float32_value_at_the_threshold_is_the_number_that_was_typed(sign, cut):
+    frame = incomes().assign(y=lambda own: (own.y / 100).round(2))
+    query = f"P(y {sign} {cut} | do(x=0))"
+    narrow = mf.bound(frame.astype({"y": "float32"}), FORK, query)
+    assert narrow.lower == mf.bound(frame, FORK, query).lower
+
+
+def test_a_comparison_in_bin_numbers_is_pointed_out():
+    frame = incomes().assign(u=np.random.default_rng(1).normal(size=4000))
+    with pytest.warns(mf.MaskedNCMWarning, match="numbers of the bins of 'u'"):
+        mf.bound(frame, FORK, "E[y | do(x=1), u > 1]", bins=4)

@@ -83,7 +83,13 @@ def codes_for(values: np.ndarray, states: pd.Index) -> np.ndarray:
     """Each value's interval, or the lower of its two knots."""
     if has_knots(states):
         return _knot_below(values, states.to_numpy()).astype(code_type(len(states)))
-    return np.searchsorted(cuts_of(states), values).astype(code_type(len(states)))
+    cuts = cuts_of(states)
+    with np.errstate(over="ignore"):
+        if (values.astype(np.float32) == values).all():
+            # A float32 1.1 widens to more than 1.1, yet it is the number that the user typed.
+            for narrow in cuts.astype(np.float32):
+                values = np.where(values == float(narrow), float(str(narrow)), values)
+    return np.searchsorted(cuts, values).astype(code_type(len(states)))
 
 
 def upper_shares(
