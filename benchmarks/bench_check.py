@@ -1,12 +1,16 @@
 """`check` against pgmpy, on the same tests."""
 
+from itertools import product
+
 import pytest
 
 import maskedncm_fast as mf
 
 
-@pytest.mark.parametrize("rows", [5000, 10**5, 10**6])
-@pytest.mark.parametrize("name", ["Alarm", "binary Barley"])
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [*product(["binary Barley", "Alarm"], [5000, 10**5]), ("Alarm", 10**6)],
+)
 def bench_check_against_pgmpy(request, compare, name, rows):
     ci_tests = pytest.importorskip("pgmpy.ci_tests")
     if name == "Alarm":

@@ -25,7 +25,7 @@ def independence_statistics(table: np.ndarray) -> np.ndarray:
         counts = x, row - x, column - x, total - row - column + x
         means = [r * c / total for r in (row, total - row) for c in (column, total - column)]
         parts = zip(counts, means, (1, -1, -1, 1), strict=True)
-        return 2 * sum(xlog1py(n, sign * (x - expected) / mean) for n, mean, sign in parts)
+        return 2 * np.sum([xlog1py(n, s * (x - expected) / mean) for n, mean, s in parts], axis=0)
 
     # The hypergeometric law, from the ratio of each value's probability to the one before.
     least, most = np.maximum(row + column - total, 0), np.minimum(row, column)
