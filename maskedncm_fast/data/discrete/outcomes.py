@@ -43,7 +43,7 @@ def cut_at_quantiles(table: Table, purpose: str) -> Table:
 
 def with_vector_nodes(table: Table, vectors: Vectors) -> Table:
     """The table with one more column for each usable vector, which numbers its joint states."""
-    columns = {}
+    columns: dict[str, tuple[pd.Index, np.ndarray]] = {}
     for node, own in vectors.items():
         if table.states.keys() >= set(own):
             codes, sizes = [table.columns[n] for n in own], [len(table.states[n]) for n in own]
