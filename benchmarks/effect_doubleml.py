@@ -45,7 +45,22 @@ def by_doubleml(data, name):
         return {own: (on_scale(means, own), np.nan, np.nan) for own in wanted}
     fitted = model(doubleml.DoubleMLIRM, data).fit(store_predictions=True)
     predicted = {key: values[:, :, 0] for key, values in fitted.predictions.items()}
-    return {own: (_from_predictions(data, predicted, own), np.nan, np.nan) for own in wanted}
+    found = {own: _from_predictions(data, predicted, own) for own in wanted}
+    if wanted[0].target == "all" and not {"w", "site"} & set(data):
+        np.testing.assert_allclose(found[wanted[0]], fitted.coef[0])
+    return {own: (value, np.nan, np.nan) for own, value in found.items()}
+
+
+def row_effects(train, test):
+    """For IHDP: the boosted surfaces on the test rows, moved to DoubleML's average effect."""
+    fitted = model(doubleml.DoubleMLIRM, train.reset_index(drop=True)).fit(store_models=True)
+    x = pd.concat([train, test])[train.columns.drop(["t", "y"])].to_numpy(float)
+    control, treated = (
+        np.mean([tree.predict(x) for tree in fitted.models[f"ml_g{arm}"]["t"][0]], 0)
+        for arm in (0, 1)
+    )
+    effects = treated - control
+    return effects[len(train) :] + fitted.coef[0] - effects[: len(train)].mean()
 
 
 def _from_predictions(data, predicted, estimand):

@@ -104,18 +104,22 @@ class Averages:
         self.left_out = self.residuals.copy()
         self.left_out[self._fitted] = fit.left_out(self.residuals[self._fitted])
 
-    def means(self, population: Population) -> Means:
-        rows, fit, treatment = self.rows, self.models.outcome, self.models.treatment
-        part, standing = self.weigh(rows, self.scores, population)
+    def estimator_weights(self, population: Population) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's weight in each level's mean, and the covariance of the biases they leave."""
+        part, standing = self.weigh(self.rows, self.scores, population)
         wanted, reached = self._sums[population]
         gap = wanted / part.sum() - reached / standing.sum(0)[:, None]
-        part, standing = part / part.sum(), standing / standing.sum(0)
-        extra, bias = fit.correction(
-            gap[:, None] * (1 if treatment.doses else np.eye(rows.arms)[:, :, None])
-        )
-        weights = standing.copy()
+        by_arm = 1 if self.models.treatment.doses else np.eye(self.rows.arms)[:, :, None]
+        extra, bias = self.models.outcome.correction(gap[:, None] * by_arm)
+        weights = standing / standing.sum(0)
         weights[self._fitted] += extra
+        return weights, bias
 
+    def means(self, population: Population) -> Means:
+        rows, fit = self.rows, self.models.outcome
+        part, standing = self.weigh(rows, self.scores, population)
+        part, standing = part / part.sum(), standing / standing.sum(0)
+        weights, bias = self.estimator_weights(population)
         centre = part @ self.predictions
         spread = rows.by_cluster(part[:, None] * (self.predictions - centre))
         noise = rows.by_cluster(weights * (self.left_out[:, None] - self.left_out @ standing))
@@ -138,7 +142,7 @@ class Averages:
         part, standing = self.models.assignment.weigh(rows, scores, population.target)
         if population.group is None:
             return part, standing
-        is_member = rows.group == population.group
+        is_member = np.asarray(rows.group) == population.group
         return part * is_member, standing * is_member[:, None]
 
     def surfaces(self) -> tuple[OutcomeSurfaces, np.ndarray]:

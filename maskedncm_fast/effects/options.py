@@ -52,6 +52,11 @@ class EffectOptions:
                 f"`by` is the {roles[self.by]}, {self.by!r}. Name a column that was settled before "
                 "the treatment."
             )
+        if self.by is not None and self.by == column_named_by(self.table.cluster):
+            raise InputError(
+                f"`by` and `cluster` both name {self.by!r}, so each group is a single cluster. "
+                "Group by a coarser column, or leave `cluster` out."
+            )
 
 
 def column_names(option: str, given: Any) -> tuple[str, ...] | None:

@@ -100,13 +100,16 @@ def estimate_range(
     comparer = Comparer(replace(table, treatment=treatment.pair_only()), options, warnings)
     comparer.check(Population(options.target))
 
-    values = {None: (NO_EFFECT[options.scale],) * 3, **_effects_of(sets, comparer, config, run)}
+    values: dict[Any, tuple[float, ...]] = {None: (NO_EFFECT[options.scale],) * 3}
+    values |= _effects_of(sets, comparer, config, run)
     rows = [
         (*values[own.covariates], {treatment.name: own.parents}, own.covariates, own.share)
         for own in choices
     ]
     columns = ["value", "low", "high", "parents", "adjusted_for", "share"]
-    effects = pd.DataFrame(sorted(rows, key=lambda row: row[0]), columns=columns)
+    effects = pd.DataFrame(rows, columns=columns).sort_values(
+        "value", kind="stable", ignore_index=True
+    )
     return EffectRange(
         lower=float(effects["value"].min()),
         upper=float(effects["value"].max()),

@@ -117,14 +117,14 @@ class Effect(Presentable):
         return self._sensitivity.analyse(column_names("benchmark", benchmark), self._run_here())
 
     @property
-    def levels(self) -> int:
-        """How many labels or doses of the treatment are reported."""
-        return 2 if self.curve is None else len(self.curve)
+    def has_many_levels(self) -> bool:
+        """Whether `curve` is of doses, or of more than two arms."""
+        return self.curve is not None and (len(self.curve) > 2 or self.propensity is None)
 
     def report_tables(self, in_full: bool) -> dict[str, pd.DataFrame]:
         """What a report shows. Only `in_full` has what takes time to work out."""
         tables = {"groups": self.groups}
-        if self.levels > 2:
+        if self.has_many_levels:
             tables |= {"curve": self.curve, "contrasts": self.contrasts}
         if in_full and self.adjusted_for:
             tables["balance"] = self._balance
@@ -154,7 +154,7 @@ class Effect(Presentable):
         ]
         if self.groups is not None:
             lines += _interval_lines("the same", self.groups)
-        if self.curve is not None and self.levels > 2:
+        if self.curve is not None and self.has_many_levels:
             lines += _interval_lines(f"mean of {outcome_of(self)}", self.curve)
         lines += [
             f"  adjusted for: {listing(self.adjusted_for) or 'nothing'}",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._core.errors import DataError, InputError, WarningLog, suggestion
 from .._core.run import Run
@@ -133,6 +134,7 @@ def read_effect_table(
         rows = replace(rows, weight=numeric.sampling_weights)
     if options.by is not None:
         groups, codes = _groups(column[options.by], whole[options.by])
+        _check_no_group_is_empty(data, options, groups)
         rows = replace(rows, group=codes)
     values = numeric.sample[:, [name not in roles for name in numeric.names]]
     preview = replace(cohort_of(sample), x=inputs_from(covariates, (), values)[0])
@@ -219,6 +221,17 @@ def _groups(column: NumericColumn, values: np.ndarray) -> tuple[Any, np.ndarray]
     if (distinct == distinct.round()).all() and np.abs(distinct).max() < 1e15:
         distinct = distinct.astype(int)
     return column.levels or tuple(distinct.tolist()), codes
+
+
+def _check_no_group_is_empty(data: Any, options: EffectOptions, groups: Sequence[Any]) -> None:
+    """Only a pandas category can declare a group that has no rows."""
+    column = data.get(options.by) if isinstance(data, pd.DataFrame) else None
+    declared = getattr(getattr(column, "dtype", None), "categories", ())
+    if options.table.na_values is None and (empty := [x for x in declared if x not in groups]):
+        raise DataError(
+            f"The group {options.by!r} = {empty[0]!r} has no usable rows. Drop that category, for "
+            "example with `.cat.remove_unused_categories()`."
+        )
 
 
 def _check_size(numeric: NumericTable, covariates: Sequence[NumericColumn]) -> None:

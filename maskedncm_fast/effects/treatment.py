@@ -135,6 +135,8 @@ def _doses(column: NumericColumn, values: np.ndarray, options: EffectOptions) ->
         doses = [_dose("at", dose, column) for dose in options.at]
     else:
         digits = 2 - math.floor(math.log10(column.scale))
+        if np.ptp(np.quantile(values, _USUAL_QUANTILES, method="lower")) == 0:
+            values = np.unique(values)
         usual = np.quantile(values, _USUAL_QUANTILES, method="lower").round(digits)
         doses = [_tidy(dose) for dose in usual.clip(column.low, column.high)]
         if control is None and treated is None and doses[2] < doses[-3]:

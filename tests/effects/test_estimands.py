@@ -128,7 +128,8 @@ def test_a_few_numbers_are_arms_unless_a_dose_between_them_is_asked_for():
     data = three_arms((0, 5, 10))
     assert effect(data).curve.index.tolist() == [0, 5, 10]
     assert effect(data, at=[0, 5]).estimate == pytest.approx(1, abs=0.1)
-    assert 1 < effect(data, at=[0, 7.5]).estimate < 4
+    with pytest.warns(mf.MaskedNCMWarning, match="No row has a dose near 't' = 7.5"):
+        assert 1 < effect(data, at=[0, 7.5]).estimate < 4
 
 
 def doses(rows=1000):
@@ -246,6 +247,8 @@ def test_labels_that_were_treated_whole_are_pointed_to_cluster(kind):
         (strata, {"method": "paper", "config": None, "by": "s"}, "takes no `by`"),
         (strata, {"target": "att"}, "`target`"),
         (strata, {"scale": "odds ratio"}, "odds_ratio"),
+        (strata, {"by": "s", "cluster": "s"}, "each group is a single cluster"),
+        (lambda: strata().astype({"s": "category"}).query("s != 'q'"), {"by": "s"}, "'q' has no"),
         (strata, {"by": "t"}, "`by` is the treatment"),
         (strata, {"by": ["s"]}, "one column"),
         (strata, {"by": "sex"}, "no column 'sex'"),

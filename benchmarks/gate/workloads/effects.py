@@ -34,4 +34,34 @@ def _predict():
     return partial(_effect()().predict, _table(20_000))
 
 
-WORKLOADS = {"paper_epoch": _paper_epoch, "effect": _effect, "effect_predict": _predict}
+def _by_group():
+    data = _table(200).assign(group=np.arange(200) % 3, site=np.arange(200) % 20)
+    options = {"target": "treated", "by": "group", "cluster": "site"}
+    return partial(mf.effect, data, "t", "y", **options, config=mf.EffectConfig(tuning_steps=10))
+
+
+def _dose():
+    data = _table(200).drop(columns="t")
+    return partial(mf.effect, data, 0, "y", config=mf.EffectConfig(tuning_steps=10))
+
+
+def _range():
+    graph = "0 -- t -- 1 -- 0\n0 -> y <- 1\nt -> y"
+    config = mf.EffectConfig(tuning_steps=5)
+    return partial(mf.effect_range, _table(200), "t", "y", graph, config=config)
+
+
+def _sensitivity():
+    found = _effect()
+    return lambda: found().sensitivity(["0"])
+
+
+WORKLOADS = {
+    "paper_epoch": _paper_epoch,
+    "effect": _effect,
+    "effect_predict": _predict,
+    "effect_by_group": _by_group,
+    "effect_of_a_dose": _dose,
+    "effect_range": _range,
+    "effect_sensitivity": _sensitivity,
+}

@@ -1,5 +1,5 @@
 // Adam steps on the loss of DualLatentVAE: forward, backward and update, one minibatch after
-// another. Defined by discovery.paper_training.TorchTrainer.
+// another. Defined by models.dual_latent.training.TorchVaeTrainer.
 //
 // data        [rows, variables]. `visible` is false for each column withheld from the encoder.
 // order       The rows to visit, `batch` at a time; the last batch may be short.

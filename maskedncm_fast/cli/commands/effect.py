@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
         **effect_options(options),
     )
     content, text = result.to_dict(), str(result)
-    if result.contrasts is not None and result.levels > 2:
+    if result.contrasts is not None and result.has_many_levels:
         text += "\n\n" + result.contrasts.to_string(index=False, float_format="{:.4g}".format)
     if options.balance:
         content["balance"] = plain(result.balance().reset_index())

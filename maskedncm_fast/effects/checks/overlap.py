@@ -14,6 +14,7 @@ from ..table import EffectTable
 _LIMITS = ((0.05, 0.1), (0.02, 0.025))
 # A dose this many sds from a row's expected one is out of reach for it.
 _FARTHEST_DOSE, _MOST_OUT_OF_REACH = 3.0, 0.1
+_WIDEST_GAP = 0.5  # in sds of the dose
 
 
 def check_overlap(
@@ -22,6 +23,7 @@ def check_overlap(
     """`caused` are the covariates that look caused by the treatment."""
     name, assignment = table.treatment.name, averages.models.assignment
     if isinstance(assignment, DoseDensity):
+        _check_gaps(table, warnings)
         is_far = np.abs(averages.scores - assignment.levels) > _FARTHEST_DOSE * assignment.sd
         shares = np.average(is_far, 0, table.rows.weight)
         doses = [table.treatment.levels[j] for j in np.flatnonzero(shares > _MOST_OUT_OF_REACH)]
@@ -48,6 +50,16 @@ def check_overlap(
         f"Poor overlap: {fault}, so their effects are extrapolated. The levels differ most in "
         f"{listing(unlike)}. {advice}"
     )
+
+
+def _check_gaps(table: EffectTable, warnings: WarningLog) -> None:
+    treatment, given = table.treatment, table.rows.exposure
+    for level, dose in enumerate(treatment.doses):
+        if np.abs(given - dose).min() > _WIDEST_GAP:
+            warnings.add(
+                f"No row has a dose near {treatment.describe(level)}, so the mean there is "
+                "interpolated, which the data cannot check. Choose doses that occur with `at`."
+            )
 
 
 def _unmatched_share(table: EffectTable, chances: np.ndarray, target: str) -> float:

@@ -52,7 +52,7 @@ class Sensitivity(Presentable):
     def report_tables(self, in_full: bool) -> dict[str, pd.DataFrame]:
         """The confounders that would overturn the result, and then the benchmarks."""
         shares = {"estimate": self.robustness, "interval": self.interval_robustness}
-        rows = [
+        rows: list[tuple[Any, ...]] = [
             (f"the weakest that brings the {name} to zero", share, share, self.bias(share, share))
             for name, share in shares.items()
         ]
@@ -172,8 +172,7 @@ def _bound_factors(averages: Averages, target: Population) -> np.ndarray:
             weights = averages.weigh(moved, averages.scores, target)[1][:, arm]
             squares += chance * (weights / (chance @ weights)) ** 2
     else:
-        weights = averages.weigh(rows, averages.scores, target)[1][:, pair]
-        squares = np.diff(weights / weights.sum(0))[:, 0] ** 2
+        squares = np.diff(averages.estimator_weights(target)[0][:, pair])[:, 0] ** 2
     noise = np.average(averages.left_out**2, weights=rows.weight)
     return np.array([noise, (squares / rows.weight).sum() * rows.weight.sum()])
 

@@ -116,10 +116,9 @@ class OutcomeFit:
             covariance = self._factor.inverse().reshape(2 * self._loadings.shape[1:])
         for arm in small:
             loadings, rows = self._loadings[arm], np.flatnonzero(self.cohort.arm == arm)
-            own = sum(
-                loadings[j, :, None] * covariance[j, :, k] * loadings[k]
-                for j, k in np.ndindex(arm + 1, arm + 1)
-            )
+            own = np.zeros(covariance.shape[1::2])
+            for j, k in np.ndindex(arm + 1, arm + 1):
+                own += loadings[j, :, None] * covariance[j, :, k] * loadings[k]
             for part in self.basis.slices(len(rows)):
                 columns = self._columns(rows[part])
                 leverages[rows[part]] = (product(columns, own, self._run.device) * columns).sum(1)

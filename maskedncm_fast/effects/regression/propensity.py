@@ -18,7 +18,7 @@ from .basis import Basis, Ramps, Whitening, choose_landmarks
 
 _MOST_CELLS = 2**21
 _LANDMARKS, _STEPS = 64, 25
-_BANDWIDTH = 0.35  # in normal scores of the dose, at a thousand rows
+_BANDWIDTH = 1.0  # in normal scores of the dose, at a thousand rows
 
 
 @dataclass(frozen=True, eq=False)

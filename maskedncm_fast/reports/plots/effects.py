@@ -115,7 +115,7 @@ def sensitivity(analysis: Any) -> Any:
 def pictures_of(effect: Any) -> dict[str, Callable[[Any], Any]]:
     """Those that this effect has. The first is the default."""
     pictures = {
-        "curve": (curve, effect.levels > 2),
+        "curve": (curve, effect.has_many_levels),
         "groups": (groups, effect.groups is not None),
         "effects": (row_effects, True),
         "balance": (balance, effect._balance is not None and effect.adjusted_for),
