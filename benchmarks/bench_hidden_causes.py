@@ -101,7 +101,8 @@ def bench_latent_class_gradient(compare, variables):
     measure = (
         f"Latent-class value and gradient, {variables} variables ({len(circuit.steps):,} steps)"
     )
-    compare(measure, lambda: run("native"), baselines, at_least=30, repeats=30)
+    with harness.threads(1):  # which is the fastest for torch at these sizes
+        compare(measure, lambda: run("native"), baselines, at_least=30, repeats=30)
 
 
 @pytest.mark.parametrize(("form", "most"), [("DAG", 5), ("class", 20)])

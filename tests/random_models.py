@@ -165,6 +165,8 @@ def y0_identifies(model, treatments, outcome, conditions=()):
         return [Variable(name.upper() + "1") for name in names]
 
     arcs, pairs = ([tuple(named(e)) for e in own] for own in (model.graph.directed, model.pairs))
+    # It forgets nodes that lose all their edges. A parent and a child each change no verdict.
+    arcs += [tuple(named(e)) for n in model.parents for e in ((n + n, n), (n, n + n + n))]
     graph = NxMixedGraph.from_edges(nodes=named(model.parents), directed=arcs, undirected=pairs)
     sets = set(named(treatments)), set(named([outcome])), set(named(conditions)) or None
     return identify_outcomes(graph, *sets) is not None

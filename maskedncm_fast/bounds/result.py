@@ -1,5 +1,6 @@
 """What `bound` returns."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -85,7 +86,7 @@ class Bounds(Presentable):
     @property
     def sharp(self) -> bool:
         """Whether models attain `lower` and `upper`, and none goes beyond them."""
-        return self.complete
+        return self.complete and all(map(math.isclose, self.worst_case, (self.lower, self.upper)))
 
     @cached_property
     def formula(self) -> str | None:
@@ -157,6 +158,8 @@ class Bounds(Presentable):
             "plausible identified resamples learned knowledge "
             "effects rows method reason search config backend device seed notes warnings"
         )
+        if self._class_graph is not self.graph:
+            names += " inner sharp formula graph"
         return {
             **{name: plain(getattr(self, name)) for name in names.split()},
             **({"graph": self.graph.to_dict()} if self.learned or self.knowledge else {}),

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..._core.errors import InputError, check_choice, check_real, listing
+from ...data.discrete.scales import is_measured
 from ...graphs.graph import Graph
 from ...inference.query import Query
 from ...inference.states import labels_of, number_in
@@ -100,7 +101,7 @@ def _order(name: str, states: Mapping[str, pd.Index]) -> int:
     numbers = pd.Index([number_in(label) for label in labels_of(own)], dtype=float)
     if not numbers.hasnans and (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing):
         return 1 if numbers.is_monotonic_increasing else -1
-    if len(own) <= 2 or (isinstance(own, pd.CategoricalIndex) and own.ordered):
+    if len(own) <= 2 or is_measured(own) or (isinstance(own, pd.CategoricalIndex) and own.ordered):
         return 1
     raise InputError(
         f"`monotone` needs an order for the states of {name!r} ({listing(own)}). Make the column "

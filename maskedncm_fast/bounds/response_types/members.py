@@ -45,8 +45,12 @@ class MixedClass:
         return MixedClass(replace(self.graph, latent=(*self.hidden, *names)), self.whole)
 
     def confounding(self, treatment: str | None, query: Query) -> MixedClass:
-        """With a hidden cause of the treatment and the outcomes, unless one at it can matter."""
-        if treatment is None or (self.hidden_cause(query) and treatment in self._joined):
+        """With a hidden cause of the treatment and the outcomes, unless it is confounded already."""
+        if treatment is None:
+            return self
+        pdag = self.whole.pdag
+        caused = set(pdag.names_of(pdag.possible_descendants(pdag.index[treatment]))) - {treatment}
+        if caused.intersection(self._causes(query), self._joined.get(treatment, ())) - self.hidden:
             return self
         outcomes = {name for term in query.terms for name in term.outcome_names}
         return MixedClass(self.graph, self.whole, {treatment, *outcomes})

@@ -21,7 +21,7 @@ from .vertices import projected_vertices, row_space
 from .worlds import Wiring
 
 Points = Sequence[np.ndarray]  # for each block, its tables end to end
-_MOST_COMBINATIONS = 4096
+_MOST_WEIGHTS = 2**21  # over all the combinations of vertices
 _MOST_SEEN_CELLS = 2**18
 _MOST_SWEEPS = 30
 
@@ -133,15 +133,19 @@ class Multilinear:
         if len(self.blocks) == 1:
             return 0, vertices
         try:
-            seen = [self._directions(block) for block in self.blocks]
-            largest = max(
-                range(len(seen)), key=lambda i: (len(seen[i]), self.programs[i].space.pieces)
+            wide = [i for i, block in enumerate(self.blocks) if block.size**2 > _MOST_SEEN_CELLS]
+            seen = {i: self._directions(own) for i, own in enumerate(self.blocks) if [i] != wide}
+            largest = (
+                wide[0]
+                if wide
+                else max(seen, key=lambda i: (len(seen[i]), self.programs[i].space.pieces))
             )
             deadline, combinations = self._deadline.share(0.3), 1
             for place, program in enumerate(self.programs):
                 if place != largest:
                     vertices[place] = projected_vertices(program, seen[place], deadline)
-                    if (combinations := combinations * len(vertices[place])) > _MOST_COMBINATIONS:
+                    combinations *= len(vertices[place])
+                    if combinations * max(self.blocks[largest].size, 512) > _MOST_WEIGHTS:
                         return None
         except TooLargeError:
             return None

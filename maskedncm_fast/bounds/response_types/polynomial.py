@@ -39,7 +39,7 @@ class Polynomial:
             )
         for copy, weights in network.weights.items():
             self._factors.append(((_PART, copy), np.concatenate([weights, np.ones(len(weights))])))
-        if self.cells(self.axes) <= _MOST_FOLDED_CELLS:
+        if self.cells(self.axes) * resamples <= _MOST_FOLDED_CELLS:
             self._factors = [((*self._first, *self.axes), self.contract([], self.axes))]
         # The probability that passes through open cells, if the free tables are even.
         self.missing = 0.0
