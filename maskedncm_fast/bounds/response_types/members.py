@@ -45,7 +45,7 @@ class MixedClass:
         return MixedClass(replace(self.graph, latent=(*self.hidden, *names)), self.whole)
 
     def confounding(self, treatment: str | None, query: Query) -> MixedClass:
-        """With a hidden cause of the treatment and the outcomes, unless it is confounded already."""
+        """With a hidden cause of the treatment and the outcomes, unless confounded already."""
         if treatment is None:
             return self
         pdag = self.whole.pdag

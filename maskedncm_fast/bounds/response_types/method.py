@@ -16,6 +16,7 @@ from .sensitivity import least_fitting_factor
 
 _RULED_OUT_BELOW = 1e-4  # the p-value at which experiments remove a member from the class
 _MOST_UNSUPPORTED = 0.01
+_NEAREST = "The range is that of the nearest table that fits, so it may be narrow and still wrong."
 
 
 def question_of(problem: Problem, config: ResponseTypesConfig) -> Question:
@@ -110,33 +111,29 @@ def _check_fit(
     if not best.fits or (worst := min(best.fits, key=lambda fit: fit.p_value)).deviance < 1e-6:
         return True
     figures = f"{listing(worst.variables)} (deviance {worst.deviance:.4f}, p = {best.p_value:.2g})"
+    given = question.assumptions.confounding
+    least = least_fitting_factor(question) if question.treatment in worst.variables else 1.0
+    if given and given * 1.002 < least:
+        problem.warnings.add(
+            f"No model with confounding={given:g} gives the counts of {figures}. The least that "
+            f"does is {least:.3g}. {_NEAREST}"
+        )
+        return False
     if best.p_value >= REJECTED_BELOW:
         notes.append(f"No model gives exactly the counts of {figures}, so the likeliest were used.")
         return True
     problem.warnings.add(
-        f"The data contradict {_culprit(question, worst.variables)} at {figures}. The range is "
-        "that of the nearest table that fits, so it may be narrow and still wrong."
-        f"{_remedy(question)}"
+        f"The data contradict {_culprit(question, worst.variables)} at {figures}. {_NEAREST} Look "
+        "for a missing arrow or hidden cause there, or drop an assumption."
     )
     return False
 
 
 def _culprit(question: Question, variables: Sequence[str]) -> str:
-    assumptions = question.assumptions
-    edges = [f"{a} -> {b}" for a, b, _ in assumptions.monotone if b in variables]
+    edges = [f"{a} -> {b}" for a, b, _ in question.assumptions.monotone if b in variables]
     suspects = [f"the assumption that {', '.join(edges)} is monotone"] * bool(edges)
-    suspects += (
-        [f"confounding={assumptions.confounding:g}"] if question.treatment in variables else []
-    )
     suspects += ["the experiments"] * bool(question.experiments)
     return " or ".join([*suspects, "the graph"])
-
-
-def _remedy(question: Question) -> str:
-    given = question.assumptions.confounding
-    if given is not None and given < (least := least_fitting_factor(question)) < float("inf"):
-        return f" The least `confounding` that fits is {least:.3g}."
-    return " Look for a missing arrow or hidden cause there, or drop an assumption."
 
 
 def _warn_of_width(result: ResponseTypeBounds, problem: Problem) -> None:

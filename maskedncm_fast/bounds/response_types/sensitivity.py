@@ -10,13 +10,13 @@ from ...kernels.choice import choose_run
 from ..result import Bounds
 from .assumptions import Assumptions
 from .config import ResponseTypesConfig
-from .likelihood import REJECTED_BELOW, least_p_value
 from .members import MixedClass
 from .premises import Premises
 from .question import Question
 from .result import MemberRange, ResponseTypeBounds
 
 _GREATEST_FACTOR = 1e6  # which counts as no limit
+_ACCEPTED_DEVIANCE = 5.41  # the most that the test of fit accepts for certain
 
 
 def tipping_point(result: Bounds) -> float:
@@ -27,17 +27,17 @@ def tipping_point(result: Bounds) -> float:
         members = _members(question, factor)
         return min(own.lower for own in members) <= null <= max(own.upper for own in members)
 
-    return _least_factor(loses_sign, least_fitting_factor(question), 1e-7)
+    return _least_factor(loses_sign, least_fitting_factor(question, _ACCEPTED_DEVIANCE), 1e-7)
 
 
-def least_fitting_factor(question: Question) -> float:
-    """The least `confounding` that fits the data nearly as well as no limit does."""
+def least_fitting_factor(question: Question, allowance: float = 1e-6) -> float:
+    """The least `confounding` whose deviance is within `allowance` of that with no limit."""
 
     def deviance(factor: float) -> float:
         return min(own.deviance for own in _members(question, factor))
 
     def fits(factor: float) -> bool:
-        return least_p_value(max(deviance(factor) - unlimited, 0)) >= REJECTED_BELOW
+        return deviance(factor) <= unlimited + allowance
 
     unlimited = deviance(_GREATEST_FACTOR)
     return _least_factor(fits, 1.0, 1e-3)

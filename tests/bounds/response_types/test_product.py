@@ -84,7 +84,7 @@ def test_bad_input_is_named(change, message):
         ),
         (LIPID, INSTRUMENT, {"monotone": [("z", "x", "decreasing")]}, "z -> x is monotone"),
         (LIPID, "x -> y", {"monotone": [("x", "y", "decreasing")]}, "x -> y is monotone"),
-        (LIPID.eval("n = n * 50"), INSTRUMENT, {"confounding": 1.1}, "least `confounding` that"),
+        (LIPID, INSTRUMENT, {"confounding": 10}, r"least that does is 1\d\."),
         (LIPID, BOW, {"experiments": [({"x": 1}, counted("y", 990, 10))]}, "the experiments"),
         (LIPID, BOW + "; z -> y", {}, "independent, and they are not"),
     ],
