@@ -28,8 +28,8 @@ def pag_error(evidence: str) -> GraphError:
     return GraphError(
         f"This is a PAG ({evidence}), not a DAG or a CPDAG. A PAG allows hidden confounders, and "
         "its circles leave open whether an edge is causal at all, so bounds over DAGs would not "
-        "hold for it. Give the result of a search that assumes none, such as PC, GES or "
-        "learn_cpdag."
+        "hold for it. Draw each hidden cause as a <-> edge, as `discover` does, or give the result "
+        "of a search that assumes none, such as PC, GES or learn_cpdag."
     )
 
 

@@ -62,7 +62,11 @@ def _by_autograd(
             return loss.detach(), values.detach()
 
         if iterations:
-            settings = {"tolerance_grad": 0, "tolerance_change": tolerance, "history_size": 12}
+            settings: dict = {
+                "tolerance_grad": 0,
+                "tolerance_change": tolerance,
+                "history_size": 12,
+            }
             search = torch.optim.LBFGS(
                 [roots], max_iter=iterations, line_search_fn="strong_wolfe", **settings
             )

@@ -36,8 +36,8 @@ def box_of(
     for name in part.scope:
         first, *others = map(state_of, sources[name])
         agreed.append(first)
-        for other in others:
-            agrees &= other == first
+        for state in others:
+            agrees &= state == first
     floor = agrees * floor_of(part)[tuple(agreed)]
 
     # Fréchet's bounds, from each copy's own. Copies with the same inputs are one, and count once.

@@ -63,8 +63,8 @@ class _Writer:
         # The first pass only collects the labels, so that all weights have one length.
         for _ in range(2):
             self._written: dict[tuple[str, bytes], Condition | str] = {}
-            terms = [Events(*([self._event(*e) for e in side] for side in term)) for term in sides]
-        self.decomposition = Decomposition(diagram, terms)
+            coded = [[[self._event(*e) for e in side] for side in term] for term in sides]
+        self.decomposition = Decomposition(diagram, [Events(own[0], own[1]) for own in coded])
 
     def _code(self, name: str, state: Any) -> Any:
         if isinstance(state, World):
@@ -97,8 +97,8 @@ class _Writer:
             symbols[copy] = _fresh(name, symbols.values())
             asked = self._written.get((name, weights.tobytes()))
             payoffs += [symbols[copy]] * isinstance(asked, str)
-            is_range = isinstance(asked, Condition)
-            summed.append(str(replace(asked, world=World())) if is_range else symbols[copy])
+            states = replace(asked, world=World()) if isinstance(asked, Condition) else None
+            summed.append(str(states or symbols[copy]))
         texts = []
         for group in network.groups:
             sources = group.one_world(self.diagram) or {}

@@ -62,7 +62,7 @@ def with_interval(
         question.resampled_tables(dense, 1 + plan.resamples),
     )
     ends, others = [], []
-    for diagram in question.diagrams or [None]:
+    for diagram in question.diagrams:
         if diagram and (own := _ends_by_duals(question, diagram, tables, resampled, tail)):
             ends.append(own)
         else:
@@ -84,7 +84,7 @@ def with_interval(
         for side, sign in enumerate((1, -1))
     )
     least, most = question.value_range
-    interval = max(min(low, result.lower), least), min(max(high, result.upper), most)
+    interval = max(min(float(low), result.lower), least), min(max(float(high), result.upper), most)
     if count < plan.resamples:
         problem.warnings.add(
             f"There was time for only {count} resamples. Raise `seconds` in a ResponseTypesConfig."

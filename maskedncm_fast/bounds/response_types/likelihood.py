@@ -57,7 +57,10 @@ def likeliest(
         ratios = columns[:, seen] / fitted
         system = np.vstack([(ratios * roots).T, _STIFFNESS * (owners == strata[:, None])])
         sides = np.concatenate([2 * roots, np.full(space.strata, _STIFFNESS)])
-        goal = nnls(system, sides, maxiter=100 * len(mixture))[0]
+        try:
+            goal = nnls(system, sides, maxiter=100 * len(mixture))[0]
+        except RuntimeError:  # it ran out of iterations
+            raise TooLargeError from None
         change = goal / np.bincount(owners, goal)[owners] - mixture
         if not (length := _step_length(weights, change @ ratios)):
             break
@@ -73,7 +76,9 @@ def _step_length(weights: np.ndarray, change: np.ndarray) -> float:
     """Armijo's rule, for a relative change in each row."""
     slope, length = weights @ change, 1.0
     while slope > 0 and length > 1e-9:
-        if change.min() * length > -1 and weights @ np.log1p(length * change) > length * slope / 3:
+        # A row that fell to nearly zero would take many steps to come back.
+        is_safe = change.min() * length > -0.99
+        if is_safe and weights @ np.log1p(length * change) > length * slope / 3:
             return length
         length /= 2
     return 0.0

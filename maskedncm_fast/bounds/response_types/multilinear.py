@@ -117,7 +117,7 @@ class Multilinear:
             optimum = program.minimise(own, self._deadline)
             if constant + optimum.bound < best.bound:
                 chosen = iter(np.unravel_index(combination, shape) if shape else ())
-                points = [v[next(chosen)] if v.ndim > 1 else optimum.point for v in vertices]
+                points: list = [v[next(chosen)] if v.ndim > 1 else optimum.point for v in vertices]
                 best = Lowest(
                     float(constant + optimum.bound), points if optimum.is_attained else None
                 )

@@ -1,7 +1,8 @@
 """A network with its known tables multiplied in: a polynomial in the tables that are left free."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -59,10 +60,14 @@ class Polynomial:
         self,
         tables: Sequence[Factor],
         keep: Sequence[Copy] = (),
-        extra: Mapping[Hashable, int] = {},
+        extra: Mapping[Any, int] = {},
     ) -> np.ndarray:
         """[part, resample, *extra, *keep], with `tables` multiplied in and the rest summed out."""
-        kept = {**self._first, **extra, **{copy: self._copy_sizes[copy] for copy in keep}}
+        kept: dict[Any, int] = {
+            **self._first,
+            **extra,
+            **{copy: self._copy_sizes[copy] for copy in keep},
+        }
         summed = marginal([*self._factors, *tables], self._copy_sizes, kept, self._backend)
         if summed is None:
             raise TooLargeError

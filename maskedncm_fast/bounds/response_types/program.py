@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
@@ -46,7 +46,7 @@ class Rows:
 
     def recounted(self, counts: np.ndarray, sizes: Mapping[str, int]) -> np.ndarray:
         """The targets, had the rows' events been seen this often."""
-        if self.part is None:
+        if self.part is None or self.cells is None:
             return counts / counts.sum()
         table = np.zeros((1, *self.wiring.shape(sizes)))
         table.flat[self.cells] = counts
@@ -93,9 +93,10 @@ class Program:
         kept = np.flatnonzero(row_of[cell] >= 0)
         return piece[kept], row_of[cell[kept]], amount[kept]
 
-    def _empty_program(self) -> highspy._core._Highs:
+    def _empty_program(self) -> Any:
         """Each row has a slack on either side, so that there is a solution from the start."""
-        highs, count = highspy._core._Highs(), len(self.targets)
+        highs: Any = highspy.Highs()
+        count = len(self.targets)
         highs.setOptionValue("output_flag", False)
         highs.setOptionValue("presolve", "off")
         highs.setOptionValue("primal_feasibility_tolerance", _PRECISION)
@@ -204,7 +205,7 @@ class Program:
             found = highs.getSolution()
             # The same duals are optimal for any targets that the same types can meet.
             used = columns[np.array(found.col_value[2 * count :]) > 0]
-            mixtures = np.linalg.solve(used @ used.T, used @ sides[waiting].T).T
+            mixtures = sides[waiting] @ np.linalg.pinv(used)
             errors = np.abs(mixtures @ used - sides[waiting]).sum(axis=1)
             is_met = errors - mixtures.min(axis=1, initial=0) < _PRECISION
             duals[[first, *waiting[is_met]]] = np.array(found.row_dual[:count]) * scale

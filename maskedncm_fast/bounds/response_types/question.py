@@ -83,12 +83,12 @@ class Question:
         return self.config.tolerance * query_scale(self.query, self.payoffs)
 
     @cached_property
-    def diagrams(self) -> list[Diagram] | None:
-        """None where the members are too many."""
+    def diagrams(self) -> Sequence[Diagram | None]:
+        """A single None where the members are too many."""
         further = {name for own in self.experiments for name in own.do}
         further.update(effect for _, effect, _ in self.assumptions.monotone)
         found = self.mixed.diagrams(self.query, further, self.config.most_members)
-        return found and list(dict.fromkeys(map(self._usable_part, found)))
+        return [None] if found is None else list(dict.fromkeys(map(self._usable_part, found)))
 
     def _usable_part(self, diagram: Diagram) -> Diagram:
         """Other variables can tighten a range, unless they rest on a column without true states."""
@@ -174,15 +174,15 @@ class Question:
 
     @cached_property
     def _varying(self) -> set[str]:
-        first, *others = self.diagrams or [Diagram(())]
+        first, *others = filter(None, self.diagrams)
         return {name for own in others for name, _ in set(own.families) ^ set(first.families)}
 
     def member_ranges(self, is_thorough: bool = True) -> list[MemberRange]:
         """Past the deadline a member gets no programs, and past a second one it is not examined."""
         deadline, last = Deadline(self.config.seconds), Deadline(1 + 1.5 * self.config.seconds)
-        tables, found = self.tables(deadline, is_thorough), []
-        for diagram in self.diagrams or [None]:
-            found.append(self.member_range(None if last.has_passed else diagram, tables))
-            if not found[-1].parent_sets and last.has_passed:
-                break
+        tables, found = self.tables(deadline, is_thorough), list[MemberRange]()
+        for diagram in self.diagrams:
+            if last.has_passed:
+                return [*found, self.member_range(None, tables)]
+            found.append(self.member_range(diagram, tables))
         return found

@@ -92,7 +92,7 @@ class Ranges:
 
     def _combined(self, ranges: Sequence) -> np.ndarray:
         pairs = zip(ranges, self._payoffs, strict=True)
-        clipped = [np.clip(own, *payoff) for own, payoff in pairs]
+        clipped = [np.clip(own, *payoff) + 0.0 for own, payoff in pairs]
         return combine_ranges(clipped, self._query.is_ratio, min(self._payoffs)[0] >= 0)
 
     def networks(self, points: Points, polynomials: Sequence[Polynomial]) -> np.ndarray:
@@ -107,7 +107,7 @@ class Ranges:
             [
                 networks[top]
                 if bottom is None
-                else combine_ranges(networks[[top, bottom]], True, False)
+                else combine_ranges([networks[top], networks[bottom]], True, False)
                 for top, bottom in self._terms
             ]
         )
@@ -161,7 +161,9 @@ class Ranges:
         if points is None:
             return math.inf
         values = self.networks(points, self._polynomials)[:, 0].mean(axis=1)
-        return float(top @ values / (bottom @ values)) if bottom @ values > _NOTHING else math.inf
+        if bottom @ values > _NOTHING:
+            return float(top @ values / (bottom @ values))
+        return -math.inf if top @ values < -1e-9 else math.inf
 
     def _least_ratio(self, top: np.ndarray, bottom: np.ndarray, most: Lowest) -> Lowest:
         """A ratio is at least t if top - t * bottom is never negative. `most` is of -bottom."""
@@ -184,6 +186,8 @@ class Ranges:
             if following > ratio - 1e-10:
                 break
             best, ratio = outer.points, following
+        if ratio == -math.inf and relaxations.is_exact:
+            return Lowest(ratio, best)
         for halving in range(_HALVINGS):
             if halving > 4 and relaxations.budget.deadline.has_passed:
                 break
@@ -201,13 +205,13 @@ class Ranges:
             points = self._model(
                 coefficients, self.relaxations.lowest(coefficients), abs(most.bound) / 4
             )
-            if math.isinf(ratio := self._ratio_at(top, bottom, points)) and best is None:
+            if (ratio := self._ratio_at(top, bottom, points)) == math.inf and best is None:
                 points = self._model(-bottom, most, 1 / self._tolerance)  # any model will do
                 ratio = self._ratio_at(top, bottom, points)
             if ratio >= least - self._tolerance:
                 return points if ratio < least else best
             best, least = points, ratio
-            if meets(ratio, outer.bound, self._tolerance):
+            if ratio <= outer.bound + self._tolerance:
                 break
         return best
 

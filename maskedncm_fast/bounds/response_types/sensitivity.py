@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ..._core.errors import InputError
 from ...inference.query_text import as_query
@@ -75,7 +76,7 @@ def _question_behind(result: Bounds) -> Question:
         evidence = result.counts, replace(result.assumptions, confounding=1.0), result.experiments
         question = Question(mixed, query, *evidence, result.config, run, result.efficiency)
     else:
-        counts = getattr(result.lower_model.mechanisms, "counts", None)
+        counts: Any = getattr(result.lower_model.mechanisms, "counts", None)
         question = Question(
             mixed, query, counts, Assumptions((), 1.0), (), ResponseTypesConfig(), run
         )

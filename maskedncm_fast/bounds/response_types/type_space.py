@@ -50,7 +50,8 @@ class TypeSpace:
         self._splitting = self._unvarying(part.names, part.outside, wirings)
         self.strata = self._count(self._splitting)
         self._read = {name: _less(own, self._splitting) for name, own in part.families}
-        self.last, self._slicing = None, list[str]()
+        self.last: str | None = None
+        self._slicing: list[str] = []
         if self.strata * math.prod(map(self._most_types, part.names)) > config.most_listed_types:
             self._choose_last(wirings)
         self.slices = self._count(self._slicing)

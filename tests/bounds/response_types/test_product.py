@@ -132,6 +132,24 @@ def test_a_continuous_outcome_gets_manskis_bounds():
     assert ends(b) == pytest.approx(want) and "least and the greatest" in b.notes[-1]
 
 
+def test_a_sparse_continuous_outcome_is_fitted_in_resamples_too():
+    frame = ROWS.assign(y=np.random.default_rng(1).normal(ROWS["y"]))
+    b = mf.bound(frame, INSTRUMENT, "E[y | do(x=1)] - E[y | do(x=0)]", confidence=0.9)
+    assert b.interval[0] < b.lower < 0.758 < b.upper < b.interval[1]
+
+
+def test_a_ratio_without_an_upper_end():
+    b = mf.bound(ROWS.eval("y = y * x"), BOW, "P(y=1 | do(x=1)) / P(y=1 | do(x=0))")
+    assert ends(b) == pytest.approx((78 / 101, np.inf)) and b.sharp
+
+
+def test_the_effect_on_compliers_is_walds_ratio():
+    query = " - ".join(f"E[y[x={x}] | x[z=1]=1, x[z=0]=0]" for x in (1, 0))
+    b = mf.bound(ROWS, INSTRUMENT, query, monotone=[("z", "x")])
+    wald = ROWS.groupby("z").mean().diff().loc[1]
+    assert ends(b) == pytest.approx([wald["y"] / wald["x"]] * 2)
+
+
 def test_a_ratio_and_its_tipping_point():
     b = mf.bound(ROWS, BOW, "P(y=1 | do(x=1)) / P(y=1 | do(x=0))")
     assert ends(b) == pytest.approx((78 / 127, 314 / 26)) and b.sharp
