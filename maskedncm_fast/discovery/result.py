@@ -35,7 +35,7 @@ class Structure(Presentable):
     graph: Graph
     directed_weights: pd.DataFrame  # [cause, effect]
     bidirected_weights: pd.DataFrame
-    edges: pd.DataFrame  # source, target, kind, strength and, after resampling, recurrence
+    edges: pd.DataFrame  # source, target, kind, strength, fits and, after resampling, recurrence
     history: pd.DataFrame  # one row an epoch: the loss and its terms
     rows: int
     dropped_rows: int
@@ -72,7 +72,8 @@ class Structure(Presentable):
         width = max(map(len, labels), default=0)
         for label, edge in zip(labels, shown, strict=True):
             recurs = f"  in {edge['recurrence']:.0%} of resamples" if "recurrence" in edge else ""
-            lines.append(f"  {label:<{width}}  strength {edge['strength']:.2f}{recurs}")
+            fits = "" if edge.get("fits", True) else "  does not fit"
+            lines.append(f"  {label:<{width}}  strength {edge['strength']:.2f}{recurs}{fits}")
         if len(self.edges) > len(shown):
             lines.append(f"  and {len(self.edges) - len(shown):,} more in `edges`")
         lines += [f"  note: {note}" for note in self.notes]

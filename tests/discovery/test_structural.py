@@ -97,11 +97,9 @@ def test_noise_that_is_not_gaussian_orients_a_line(noise):
         assert graph == mf.Graph(["a", "b"], [(cause, effect)])
 
 
-def test_a_hidden_cause_that_could_be_an_arrow_is_said_to_be():
+def test_a_hidden_cause_between_two_colliders():
     data = linear(["ab", "ub", "uc", "dc"], "adubc").drop(columns="u")
-    found = mf.discover(data)
-    assert ("b", "c") in found.graph.bidirected
-    assert ("a", "b") in found.graph.directed or "'a -> b'" in found.warnings[0]
+    assert mf.discover(data).graph == mf.as_graph("a -> b; d -> c; b <-> c")
 
 
 def test_labels_as_causes_and_effects():

@@ -6,8 +6,9 @@ from maskedncm_fast._core.run import Run
 from maskedncm_fast.data.numeric.table import read_numeric
 from maskedncm_fast.discovery.options import DiscoveryOptions
 from maskedncm_fast.discovery.structural.constraints import Constraints
+from maskedncm_fast.discovery.structural.families import Families
 from maskedncm_fast.discovery.structural.mixed_fit import MixedFit
-from maskedncm_fast.discovery.structural.ordering import parents_in, search_order
+from maskedncm_fast.discovery.structural.ordering import Ordering
 from maskedncm_fast.discovery.structural.problem import Problem
 from maskedncm_fast.discovery.structural.training import Model
 
@@ -38,14 +39,21 @@ def _steps():
 
 def _order_search():
     problem = _summariser(4000)()
-    return lambda: search_order(problem, np.arange(12), np.random.default_rng(0), lambda: None)
+    return lambda: Ordering.of(problem.least_squares, range(12)).descend(
+        problem.least_squares, lambda: None
+    )
 
 
 def _fit_mixed_graph():
     problem = _summariser(4000)()
-    levels, _ = parents_in(problem, np.arange(12))
+    levels = Ordering.of(problem.least_squares, range(12)).levels
     links = np.abs(np.subtract.outer(range(12), range(12))) == 5
     return lambda: [MixedFit.of(problem, levels, links) for _ in range(5)]
+
+
+def _fit_family():
+    families = Families(_summariser(4000)())
+    return lambda: [families.fit(v, range(v)) for v in range(12)]
 
 
 def _job():
@@ -58,5 +66,6 @@ WORKLOADS = {
     "structural_steps": _steps,
     "structural_order_search": _order_search,
     "structural_fit_mixed_graph": _fit_mixed_graph,
+    "structural_fit_family": _fit_family,
     "structural_discover": _job,
 }

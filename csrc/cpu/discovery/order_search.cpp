@@ -28,6 +28,7 @@ struct Problem {
   In<double> gram;
   VariableBlocks blocks;
   double penalty;
+  double least_share = -std::expm1(-2 * penalty);  // of a residual, that pays for one feature
 
   // How many of a variable's features a level uses.
   int64_t span(int64_t v, int level) const {
@@ -50,10 +51,10 @@ struct Change {
 class Regression {
  public:
   Regression(const Problem& problem, int64_t child, const Levels& levels)
-      : problem_(problem), levels_(levels), outputs_(problem.blocks.outputs[child]) {
+      : problem_(problem), outputs_(problem.blocks.outputs[child]) {
+    features_.reserve(32);
     for (int64_t v = 0; v < problem.blocks.count; ++v) {
-      start_.push_back(int64_t(features_.size()));
-      append(v, problem.span(v, levels[v]));
+      if (levels[v]) append(v, problem.span(v, levels[v]));
     }
     used_ = int64_t(features_.size());
     append(child, outputs_);
@@ -63,22 +64,44 @@ class Regression {
     for (int64_t i = 0; i < n; ++i) {
       for (int64_t j = 0; j < n; ++j) swept(i, j) = problem.at(features_[i], features_[j]);
     }
-    sweep(swept_.data(), n, stride_, used_);
+    sweep<false>(swept_.data(), n, stride_, used_);
     start_block(0, 1);
     score_ = score_after(0, 1, used_);
   }
 
   double score() const { return score_; }
 
-  // Offers `best` each other level of this parent from `lowest` to `highest`.
-  void try_levels(int64_t parent, int lowest, int highest, Change& best) {
-    const int now = levels_[parent];
+  // Where every variable is one feature, the shares of the residual that each would explain,
+  // all from one product. Most are too small to be worth scoring.
+  const std::vector<double>& explained_shares() {
+    const int64_t d = problem_.blocks.features, width = round_up(d, kVector), n = used_ + 1;
+    cross_.assign(n * width, 0.);
+    solved_.resize(n * width);
+    for (int64_t i = 0; i < n; ++i)
+      std::copy_n(&problem_.gram[features_[i] * d], d, &cross_[i * width]);
+    gemm(n, width, used_, row_major<double>(swept_.data(), stride_), cross_.data(), width,
+         solved_.data(), width);
+    shares_.resize(width);
+    for (int64_t v = 0; v < d; ++v) shares_[v] = problem_.at(v, v);
+    for (int64_t v = 0; v < width; v += kVector) {
+      Vec<double> variance = load(&shares_[v]);
+      for (int64_t i = 0; i < used_; ++i)
+        variance -= load(&cross_[i * width + v]) * load(&solved_[i * width + v]);
+      const Vec<double> shared =
+          load(&cross_[used_ * width + v]) + load(&solved_[used_ * width + v]);
+      store(&shares_[v], shared * shared / (variance * swept(used_, used_)));
+    }
+    return shares_;
+  }
+
+  // Offers `best` each level of this parent from `lowest` to `highest`, but the one it has `now`.
+  void try_levels(int64_t parent, int now, int lowest, int highest, Change& best) {
     const int64_t held = problem_.span(parent, now);
     for (int level = lowest; level <= highest; ++level) {
       const int64_t wanted = problem_.span(parent, level);
       if (level == now || (level == 2 && wanted == problem_.span(parent, 1))) continue;
       const double score = wanted < held
-                               ? without(start_[parent] + wanted, held - wanted)
+                               ? without(start_of(parent) + wanted, held - wanted)
                                : with(problem_.blocks.first[parent] + held, wanted - held);
       best.consider(score, parent, level);
     }
@@ -86,14 +109,18 @@ class Regression {
 
  private:
   const Problem& problem_;
-  Levels levels_;
   int64_t outputs_, used_, stride_, block_stride_;
-  Indices features_, start_;
-  std::vector<double> swept_, block_, cross_, solved_;
+  Indices features_;
+  std::vector<double> swept_, block_, cross_, solved_, shares_;
   double score_;
 
   double& swept(int64_t i, int64_t j) { return swept_[i * stride_ + j]; }
   double& block(int64_t i, int64_t j) { return block_[i * block_stride_ + j]; }
+
+  int64_t start_of(int64_t parent) const {
+    const auto first = features_.begin();
+    return std::find(first, first + used_, problem_.blocks.first[parent]) - first;
+  }
 
   void append(int64_t v, int64_t count) {
     for (int64_t k = 0; k < count; ++k) features_.push_back(problem_.blocks.first[v] + k);
@@ -190,8 +217,11 @@ class Family {
       // Rounding in a nearly singular fit could otherwise undo and redo one change for ever.
       if (!((score = fit().score()) < promised)) return;
       Change best{promised = score};
+      const bool is_straight = problem_.blocks.features == problem_.blocks.count;
+      const double* shares = is_straight ? fit().explained_shares().data() : nullptr;
       for (int64_t v = 0; v < int64_t(levels.size()); ++v) {
-        if (open_[v]) fit().try_levels(v, lowest_[v], highest_[v], best);
+        if (!open_[v] || (shares && !levels[v] && shares[v] < problem_.least_share)) continue;
+        fit().try_levels(v, levels[v], lowest_[v], highest_[v], best);
       }
       if (best.parent < 0) return;
       set(best.parent, best.level);
@@ -201,7 +231,7 @@ class Family {
   void offer(int64_t parent) {
     open_[parent] = true;
     Change best{score};
-    fit().try_levels(parent, lowest_[parent], highest_[parent], best);
+    fit().try_levels(parent, levels[parent], lowest_[parent], highest_[parent], best);
     if (best.parent < 0) return;
     set(parent, best.level);
     settle();
@@ -218,7 +248,7 @@ class Family {
   const Problem& problem_;
   int64_t child_;
   const std::int8_t *lowest_, *highest_;
-  std::vector<bool> open_;
+  std::vector<char> open_;
   std::optional<Regression> fit_;
 
   Regression& fit() { return fit_ ? *fit_ : fit_.emplace(problem_, child_, levels); }

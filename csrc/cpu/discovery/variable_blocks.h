@@ -45,13 +45,13 @@ struct Padded {
 //
 //   | A   B |   into   |  A^-1      A^-1 B        |
 //   | B'  C |          | -B' A^-1   C - B' A^-1 B |
-template <class T>
+template <bool with_determinant = true, class T>
 double sweep(T* matrix, int64_t n, int64_t stride, int64_t pivots) {
   double log_determinant = 0;
   for (int64_t k = 0; k < pivots; ++k) {
     T* const line = matrix + k * stride;
     const T pivot = line[k], inverse = 1 / pivot;
-    log_determinant += std::log(pivot);
+    if (with_determinant) log_determinant += std::log(pivot);
     line[k] = 1;
     for (int64_t j = 0; j < n; j += kLanes<T>) store(line + j, load(line + j) * inverse);
     for (int64_t i = 0; i < n; ++i) {

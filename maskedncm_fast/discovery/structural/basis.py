@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 MOST_OUTPUTS = 7
-_RIDGE = 1e-6
+RIDGE = 1e-9
 _TAIL = 0.005
 _BLOCK_ROWS = 4096
 
@@ -42,6 +42,10 @@ class Spline:
         mixing = np.zeros((1 + len(curves), len(raw)))
         mixing[0, :2] = line[:, 1] * np.sign(line[1, 1])
         mixing[1:, :2], mixing[1:, 2:] = -curves @ (line @ factor[:2, 2:]).T, curves
+        # Smoothest first, so that the leading curves are a coarser basis.
+        z = (ordered[len(ordered) // 128 :: len(ordered) // 64 + 1] - start) / length
+        slopes = mixing[1:] @ (_raw_splines(z + 1e-3, knots) - _raw_splines(z - 1e-3, knots))
+        mixing[1:] = np.linalg.eigh(slopes @ slopes.T).eigenvectors.T @ mixing[1:]
         return cls(start, length, knots, mixing)
 
     @property
@@ -118,6 +122,11 @@ class Blocks:
     def features(self, levels: np.ndarray) -> np.ndarray:
         """Those of every variable, each at its level."""
         return np.flatnonzero(levels[self.owner] > self.is_curved)
+
+    def straight(self) -> "Blocks":
+        """Without the curved terms."""
+        first = np.r_[0, self.outputs.cumsum()]
+        return Blocks(self.gram[np.ix_(self.targets, self.targets)], first, self.outputs, self.rows)
 
     def slice_of(self, variable: int) -> slice:
         return slice(self.first[variable], self.first[variable + 1])
@@ -198,7 +207,7 @@ class Basis:
             floor = np.diag(1e-10 * own.diagonal() + 1e-14)
             whitening[block, block] = np.linalg.inv(np.linalg.cholesky(own + floor))
         gram = whitening @ covariance @ whitening.T
-        gram = (gram + gram.T) / 2 + _RIDGE * np.eye(len(gram))
+        gram = (gram + gram.T) / 2 + RIDGE * np.eye(len(gram))
         outputs = np.array([term.outputs for term in terms], dtype=np.int64)
         return cls(terms, mean, whitening, Blocks(gram, first, outputs, rows))
 

@@ -1,38 +1,37 @@
 """Statistics of residuals that assume nothing about their distribution."""
 
-import functools
-
 import numpy as np
 
-_DEGREE = 4
-_BINS = 256
-
-
-class Residual:
-    """What a fit leaves of each sampled row."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.values, self.sd = values, float(values.std())
-
-    @functools.cached_property
-    def log_density(self) -> np.ndarray:
-        return log_density(self.values)
+DEGREE = 4
+_CELLS = 64
 
 
 class RankScores:
     """Orthonormal polynomials of degrees 1 to 4 in a residual's ranks."""
 
     def __init__(self, rows: int) -> None:
-        grid = np.polynomial.legendre.legvander(np.linspace(-1, 1, rows), _DEGREE)
+        grid = np.polynomial.legendre.legvander(np.linspace(-1, 1, rows), DEGREE)
         self._polynomials = np.ascontiguousarray(np.linalg.qr(grid).Q.T[1:] * rows**0.5)
         self._places = np.arange(rows)
         self._jitter = np.tile(1e-9 * np.random.default_rng(0).random(rows), 2)
 
     def __call__(self, residual: np.ndarray, variable: int) -> np.ndarray:
+        return self._ranked(residual, variable)[0]
+
+    def with_shift_first(self, residual: np.ndarray, variable: int) -> np.ndarray:
+        """Rotated so that only the first responds, to first order, when some rows are shifted."""
+        scores, order = self._ranked(residual, variable)
+        cuts = np.linspace(0, len(order) - 1, min(_CELLS, len(order) // 8) + 1).astype(int)
+        densities = 1 / (np.diff(residual[order[cuts]]) + 1e-9)
+        response = np.diff(self._polynomials[:, cuts]) @ densities
+        return np.asarray(np.linalg.qr(response[:, None], mode="complete").Q.T @ scores)
+
+    def _ranked(self, residual: np.ndarray, variable: int) -> tuple[np.ndarray, np.ndarray]:
         # Ties broken in the same way for two variables would look like dependence.
         ranks, start = np.empty_like(self._places), -variable % len(residual)
-        ranks[np.argsort(residual + self._jitter[start : start + len(residual)])] = self._places
-        return self._polynomials.take(ranks, axis=1)
+        order = np.argsort(residual + self._jitter[start : start + len(residual)])
+        ranks[order] = self._places
+        return self._polynomials.take(ranks, axis=1), order
 
 
 def rank_statistic(a: np.ndarray, b: np.ndarray) -> float:
@@ -60,24 +59,19 @@ def _centred_ranks(values: np.ndarray) -> np.ndarray:
     return np.asarray((np.cumsum(counts) - (counts + len(values)) / 2)[where])
 
 
-def log_density(values: np.ndarray) -> np.ndarray:
-    """Of each value, by a kernel estimate from the others, on a scale that tames long tails."""
-    low, middle, high = np.sort(values)[[len(values) // 10, len(values) // 2, -len(values) // 10]]
-    scale = max(high - low, 1e-3 * values.std(), 1e-12)
-    standard = (values - middle) / scale
-    tamed = np.arcsinh(standard)
-    width = max(np.ptp(tamed), 1e-12) / (_BINS - 1)
-    bins = np.rint((tamed - tamed.min()) / width).astype(np.intp)
-    kernel = _gaussian(round(max(0.8 * tamed.std() * len(values) ** -0.2 / width, 0.5), 1))
-    reach = len(kernel) // 2
-    smooth = np.convolve(np.bincount(bins, minlength=_BINS), kernel)[reach : reach + _BINS]
-    # A twentieth of a row's own weight stays, so that a lone value has some density.
-    others = np.maximum(smooth - 0.95 * kernel[reach], 1e-300) / (len(values) * width * scale)
-    return np.asarray(np.log(others)[bins] - np.log1p(standard**2) / 2)
+def is_gaussian(values: np.ndarray) -> bool:
+    """By the Jarque-Bera test, with a floor on the size of the departure."""
+    z = (values - values.mean()) / values.std()
+    departure = np.mean(z**3) ** 2 / 6 + (np.mean(z**4) - 3) ** 2 / 24
+    return bool(departure < max(14 / len(z), 0.005))
 
 
-@functools.lru_cache(maxsize=256)
-def _gaussian(deviation: float) -> np.ndarray:
-    reach = int(4 * deviation) + 1
-    weights = np.exp(-((np.arange(-reach, reach + 1) / deviation) ** 2) / 2)
-    return np.asarray(weights / weights.sum())
+def could_be_sum(values: np.ndarray) -> bool:
+    """Whether they could be noise plus a hidden cause that makes another noise uneven.
+
+    Such a sum is not Gaussian, and its density fades at both ends, where one that stops short
+    has tail quantiles that are evenly spaced, at a ratio of 0.1.
+    """
+    tails = np.quantile(values, [[0.001, 0.01, 0.1], [0.999, 0.99, 0.9]])
+    outer, inner = np.abs(np.diff(tails)).T
+    return not is_gaussian(values) and bool((outer > 0.15 * inner).all())

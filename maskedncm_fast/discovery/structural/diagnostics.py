@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..._core.errors import WarningLog, listing
-from ...data.numeric.table import NumericColumn, NumericTable
+from ...data.numeric.table import NumericTable
 from ...graphs.graph import Graph
+from .mixed_fit import linked_pairs
 from .problem import Problem
 from .search import Found
 
@@ -25,20 +26,19 @@ def warn_of_determinism(table: NumericTable, problem: Problem, warnings: Warning
 
 
 def warn_of_graph(table: NumericTable, graph: Graph, found: Found, warnings: WarningLog) -> None:
+    names = table.names
     if found.could_be_arcs:
-        names = table.names
         arrows = listing(f"{names[a]} -> {names[b]}" for a, b in found.could_be_arcs)
         warnings.add(
             f"The arrows {arrows} would fit as well as the hidden causes drawn in their place. If "
             "you know of one, give it in `required`."
         )
-    arrows_and_lines = {frozenset(pair) for pair in (*graph.directed, *graph.undirected)}
-    at_bows = {n for pair in graph.bidirected if frozenset(pair) in arrows_and_lines for n in pair}
-    if skewed := [c.name for c in table.columns if c.name in at_bows and _is_skewed(c)]:
+    if unexplained := linked_pairs(found.unexplained):
+        pairs = listing(f"{names[a]} and {names[b]}" for a, b in unexplained)
         warnings.add(
-            f"The skewed columns {listing(skewed)} have both an arrow and a hidden cause between "
-            "them. Noise that multiplies, and does not add, looks the same and makes arrows "
-            "unreliable. Try their logarithms."
+            f"Neither an arrow nor a hidden cause fully explains how {pairs} depend on each other, "
+            "so their edges have `fits` False and may be wrong. Look for groups that are mixed "
+            "together, limits of measurement or a missing column."
         )
     if graph.undirected:
         edges = listing(f"{a} -- {b}" for a, b in graph.undirected)
@@ -46,8 +46,3 @@ def warn_of_graph(table: NumericTable, graph: Graph, found: Found, warnings: War
             f"The data cannot orient {edges}: either direction, or a hidden common cause, may "
             "explain them. If you know a direction, give it in `required` or `forbidden`."
         )
-
-
-def _is_skewed(column: NumericColumn) -> bool:
-    is_positive = column.kind == "continuous" and column.low >= 0
-    return is_positive and column.high - column.mean > 5 * (column.mean - column.low)

@@ -12,6 +12,7 @@ from ..._core.progress import ProgressBar, progress_bar
 from ..._core.run import Run
 from ..._core.tasks import run_tasks
 from ...data.numeric.checks import warn_of_copied_rows, warn_of_extremes
+from ...data.numeric.row_order import warn_of_dependent_rows
 from ...data.numeric.table import NumericTable
 from ...graphs.graph import Graph
 from ..options import DiscoveryOptions
@@ -41,6 +42,7 @@ def learn(
     config = _fitted_to_rows(table, config, labels, resamples > 0, warnings)
     warn_of_extremes(table, warnings, "hide its edges or invent some")
     warn_of_copied_rows(table, warnings, "invents edges")
+    warn_of_dependent_rows(table, warnings, "invents edges")
 
     with progress_bar("reading", table.rows, run.progress, "row") as bar:
         chunks = _counted(table.chunks(), bar)
@@ -54,12 +56,16 @@ def learn(
     directed = labelled_weights(either_way, table.names, table.given_order)
     bidirected = labelled_weights(found.link_strengths, table.names, table.given_order)
     edges = edge_table(graph, directed, bidirected)
+    at = {name: place for place, name in enumerate(table.names)}
+    ends = [
+        (k, at[a], at[b])
+        for k, a, b in zip(edges["kind"], edges["source"], edges["target"], strict=True)
+    ]
+    edges["fits"] = np.array([not found.unexplained[a, b] for _, a, b in ends], dtype=bool)
     if resamples:
         settings = (table.sample, labels, constraints, config, run)
         shares = _recurrence(settings, resamples, options.executor, run.progress)
-        at = table.names.index
-        ends = zip(edges["kind"], edges["source"], edges["target"], strict=True)
-        edges["recurrence"] = np.array([shares[kind][at(a), at(b)] for kind, a, b in ends])
+        edges["recurrence"] = np.array([shares[kind][a, b] for kind, a, b in ends])
     return Structure(
         graph=graph,
         directed_weights=directed,

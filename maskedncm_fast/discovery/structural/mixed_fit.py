@@ -9,6 +9,7 @@ from .problem import Problem
 
 _SWEEPS, _TOLERANCE = 60, 1e-5
 _RIDGE = 1e-4
+_LARGEST_DISTRICT = 24
 # At a bow, the arc's line and the hidden cause can trade off freely, and drag other arcs along.
 # This gives what the data leave open to the hidden cause.
 _BOW_RIDGE = 0.03
@@ -116,6 +117,12 @@ class MixedFit:
 
 def linked_pairs(links: np.ndarray) -> list[tuple[int, int]]:
     return [(a, b) for a, b in np.argwhere(np.triu(links)).tolist()]
+
+
+def has_room(links: np.ndarray, a: int, b: int) -> bool:
+    """Whether linking the pair keeps its district small enough to fit, again and again."""
+    seeds = np.isin(np.arange(len(links)), (a, b))
+    return bool(np.sum(districts(links, seeds)) <= _LARGEST_DISTRICT)
 
 
 def districts(links: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:

@@ -13,13 +13,13 @@ from ...kernels.least_squares_order import LeastSquares
 from .basis import Basis, Blocks, Indicators, Spline
 from .config import StructuralConfig
 from .constraints import Constraints
-from .dependence import RankScores, Residual
+from .dependence import RankScores
+from .outcomes import has_few_values
 
-# A numeric column with no more values than this cannot be a smooth curve plus independent noise.
-_FEW_VALUES = 12
 # With more rows than this, BIC would pay for every flaw in the splines with an edge.
 _MOST_ROWS_CREDITED = 20_000
-_MOST_CELLS_KEPT = 2**20
+# A wide table keeps fewer sampled rows, each cell of which takes some 200 bytes.
+_CELLS_SAMPLED, _LEAST_SAMPLED = 1_500_000, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,8 @@ class Problem:
 
     blocks: Blocks  # of all the rows
     features: np.ndarray  # [features, rows], of the sample
+    sample: np.ndarray  # [rows, variables]
+    label_counts: Sequence[int]
     discrete: np.ndarray
     constraints: Constraints
     config: StructuralConfig
@@ -44,15 +46,21 @@ class Problem:
         run: Run,
     ) -> "Problem":
         """`label_counts` holds 0 for each continuous variable."""
-        functions = config.basis_functions
+        functions, most = (
+            config.basis_functions,
+            max(_CELLS_SAMPLED // sample.shape[1], _LEAST_SAMPLED),
+        )
+        if len(sample) > most:
+            sample = sample[np.linspace(0, len(sample) - 1, most).astype(int)]
         terms = [
             Indicators.fit(values, labels) if labels else Spline.fit(values, functions)
             for labels, values in zip(label_counts, sample.T, strict=True)
         ]
         basis = Basis.fit(terms, chunks)
-        distinct = [len(np.unique(values)) for values in sample.T]
-        discrete = (np.array(label_counts) > 0) | (np.array(distinct) <= _FEW_VALUES)
-        return cls(basis.blocks, basis(sample), discrete, constraints, config, run)
+        discrete = (np.array(label_counts) > 0) | [has_few_values(values) for values in sample.T]
+        return cls(
+            basis.blocks, basis(sample), sample, label_counts, discrete, constraints, config, run
+        )
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -115,27 +123,18 @@ class Problem:
             blocks.gram, blocks.first, blocks.outputs, self.penalty, *bounds, self.run.backend
         )
 
+    @cached_property
+    def straight_least_squares(self) -> LeastSquares:
+        """Lines alone, at twice the price, which keeps chance arcs from steering the order."""
+        blocks, bounds = self.blocks.straight(), (self.lowest, np.minimum(self.highest, 1))
+        penalty = 2 * self.penalty
+        return LeastSquares(
+            blocks.gram, blocks.first, blocks.outputs, penalty, *bounds, self.run.backend
+        )
+
     def sampled(self, weights: np.ndarray, variables: Iterable[int]) -> np.ndarray:
         """[..., rows]: the sample's features times `weights`, read only for `variables`."""
         total = np.zeros((*weights.shape[:-1], self.sampled_rows))
         for block in map(self.blocks.slice_of, variables):
             total += weights[..., block] @ self.features[block]
         return total
-
-    def residual(self, child: int, levels: np.ndarray) -> Residual:
-        """What least squares leaves of a one-output variable, on the sample."""
-        key, known = (child, levels.tobytes()), self._residuals
-        if key not in known:
-            if len(known) * self.sampled_rows > _MOST_CELLS_KEPT:
-                known.clear()
-            gram, target = self.blocks.gram, self.blocks.first[child]
-            used, weights = self.blocks.features(levels), np.zeros(len(gram))
-            weights[used] = -np.linalg.solve(gram[np.ix_(used, used)], gram[used, target])
-            weights[target] = 1
-            known[key] = Residual(self.sampled(weights, [child, *np.flatnonzero(levels)]))
-        return known[key]
-
-    @cached_property
-    def _residuals(self) -> dict[tuple[int, bytes], Residual]:
-        """Neighbouring arcs, and later stages, ask for the same ones again."""
-        return {}

@@ -3,12 +3,12 @@
 A "link" is a bidirected edge, and a "bow" is a link beside an arc. Gains are per row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .dependence import rests_on_many_rows
-from .mixed_fit import MixedFit, districts, linked_pairs
+from .dependence import is_gaussian, rests_on_many_rows
+from .mixed_fit import MixedFit, districts, has_room, linked_pairs
 from .problem import Problem
 from .residual_tests import ResidualTests
 
@@ -23,7 +23,7 @@ _FAINT = 0.3
 
 
 class Refinement:
-    """Improves `fit`. `plain` holds the order search's levels, which assume nothing hidden."""
+    """Improves `fit`. `plain` holds the best DAG's levels."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Refinement:
         tick: Callable[[], object],
     ) -> None:
         self._problem, self._plain, self._tick = problem, plain, tick
-        self.fit = MixedFit.of(problem, 2 * arcs.T.astype(np.int8), links)
+        self.fit = MixedFit.of(problem, np.where(plain == 1, plain, 2) * arcs.T, links)
         self.tests = ResidualTests(problem)
 
     def run(self) -> None:
@@ -96,8 +96,12 @@ class Refinement:
     def _add_links(self) -> None:
         excess = self.tests.survey(self.fit)
         for pair in sorted(excess, key=lambda pair: -excess[pair]):
-            is_open = excess[pair] > 0.5 and self._problem.constraints.linkable[pair]
-            if is_open and not self.fit.links[pair] and self.tests.excess(self.fit, *pair) > 1:
+            is_open = excess[pair] > 0.5 and not self.fit.links[pair]
+            if (
+                is_open
+                and has_room(self.fit.links, *pair)
+                and self.tests.excess(self.fit, *pair) > 1
+            ):
                 self._tick()
                 self.fit = self.fit.with_link(*pair, True)
 
@@ -194,13 +198,24 @@ class Refinement:
         price = self._problem.arc_prices[self.fit.levels[effect, cause], effect, cause]
         return bool(without.loss - self.fit.loss > max(price, least))
 
+    def prefer_straight_arcs(self, order: Sequence[int]) -> None:
+        """Training finds links cheaper than lines. Undo that wherever the DAG's line suffices."""
+        for effect in order:
+            for cause in np.flatnonzero(
+                (self._plain[effect] == 1) & self.fit.links[effect]
+            ).tolist():
+                level = max(self.fit.levels[effect, cause], 1)
+                as_arc = self.fit.with_arc(cause, effect, level).with_link(cause, effect, False)
+                is_as_good = as_arc.loss < self.fit.loss + self._problem.penalty
+                if is_as_good and self.tests.excess(as_arc, cause, effect) <= 1:
+                    self.fit = as_arc
+
     def could_be_arcs(self) -> list[tuple[int, int]]:
         """Links that are all the cause a Gaussian or discrete variable has, and fit as arcs too."""
         fit, found = self.fit, []
         for a in np.flatnonzero((fit.links.sum(axis=1) == 1) & ~fit.levels.any(axis=1)).tolist():
             b, values = int(fit.links[a].argmax()), fit.sampled_residuals(a)[0]
-            non_gaussian = np.mean(values**3) ** 2 / 6 + (np.mean(values**4) - 3) ** 2 / 24
-            is_plain = self._problem.discrete[a] or non_gaussian < max(14 / len(values), 0.005)
+            is_plain = self._problem.discrete[a] or is_gaussian(values)
             if is_plain and not fit.levels[b, a] and self._problem.constraints.allowed[a, b]:
                 as_arc = fit.with_arc(a, b, 1).with_link(a, b, False)
                 if self.tests.excess(as_arc, a, b) <= 1:

@@ -1,6 +1,6 @@
 """Tests whether two variables' residuals are dependent, as a hidden common cause makes them."""
 
-import itertools
+import math
 
 import numpy as np
 
@@ -21,10 +21,10 @@ class ResidualTests:
         That holds the share of false discoveries, and with none the chance of any.
         """
         self._tests = None
-        pairs = itertools.combinations(range(len(self._problem)), 2)
+        pairs = linked_pairs(self._problem.constraints.linkable)
         excess = {pair: self.excess(fit, *pair) for pair in pairs}
         found = max(sum(value > 1 for value in excess.values()), 1)
-        self._tests = max((len(excess) - found + 1) / found, 0.6)
+        self._tests = max((math.comb(len(self._problem), 2) - found + 1) / found, 0.6)
         return excess
 
     def excess(self, fit: MixedFit, a: int, b: int, *, tests: float | None = None) -> float:
