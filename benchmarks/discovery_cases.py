@@ -55,7 +55,7 @@ def uneven(random, causes, noise):
 
 
 def simulated(seed, *, nodes, arcs, rows, mechanism=linear, noise="Gaussian", hidden=0):
-    """A random DAG, and `hidden` other pairs that share a cause. `noise` may list several kinds."""
+    """A random DAG, and `hidden` other pairs that share a cause. `noise` may be a list."""
     random = np.random.default_rng([seed, nodes, arcs])
     kinds = [noise] if isinstance(noise, str) else list(noise)
     pairs = list(itertools.combinations(range(nodes), 2))
@@ -85,7 +85,10 @@ def stored(name, seed):
 
 
 def ecoli(seed, rows=1000):
-    network, random = json.loads((_folder() / "ecoli70.json").read_text()), np.random.default_rng(seed)
+    network, random = (
+        json.loads((_folder() / "ecoli70.json").read_text()),
+        np.random.default_rng(seed),
+    )
     graph, columns = mf.Graph(network["nodes"], map(tuple, network["arcs"])), {}
     for name in nx.lexicographical_topological_sort(graph.to_networkx()):
         own = network["cpds"][name]
@@ -117,12 +120,15 @@ def distance(graph, truth):
     return sum(own.get(pair) != true.get(pair) for pair in own.keys() | true.keys())
 
 
+def f1(found, true):
+    return 2 * len({*found} & {*true}) / max(len(found) + len(true), 1)
+
+
 _twenty = partial(simulated, nodes=20, arcs=40, rows=1000)
 _ten = partial(simulated, nodes=10, arcs=15, hidden=3, rows=5000)
 CASES = {
-    **{f"Linear, {kind}": partial(_twenty, noise=kind) for kind in SKEWED},
-    "Linear, skewed, mixed": partial(_twenty, noise=SKEWED),
-    "Linear, skewed, mixed, 10,000 rows": partial(_twenty, noise=SKEWED, rows=10_000),
+    "Linear, skewed": partial(_twenty, noise=SKEWED),
+    "Linear, skewed, 10,000 rows": partial(_twenty, noise=SKEWED, rows=10_000),
     **{name: partial(stored, name) for name in ("gp20", "pnlgp", "pnlmult", "gp10dense")},
     "The light tunnel": partial(stored, "light_tunnel"),
     "Perceptrons": partial(_twenty, mechanism=perceptron),

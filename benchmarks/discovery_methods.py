@@ -1,4 +1,4 @@
-"""The methods that discovery_tables.py compares. Each maps a table to an `Answer`."""
+"""The methods that the discovery benchmarks compare. Each maps a table to an `Answer`."""
 
 import contextlib
 import importlib
@@ -20,6 +20,7 @@ class Answer:
     arcs: np.ndarray
     links: np.ndarray
     weights: tuple[np.ndarray, np.ndarray] | None = None
+    undirected: np.ndarray | None = None
 
 
 def matrices(graph, names):
@@ -72,6 +73,20 @@ def by_rcd(data, seed):
     return _from_lingam(RCD().fit(data.to_numpy()).adjacency_matrix_)
 
 
+def by_direct_lingam(data, seed):
+    from lingam import DirectLiNGAM
+
+    return _from_lingam(DirectLiNGAM().fit(data.to_numpy()).adjacency_matrix_)
+
+
+def by_flop(data, seed):
+    """With the penalty that its authors recommend."""
+    from flopsearch import flop
+
+    marks = flop(data.to_numpy(), 2.0, restarts=20)
+    return Answer(marks == 1, np.zeros(marks.shape, dtype=bool), undirected=marks == 2)
+
+
 def _from_lingam(matrix):
     return Answer(np.nan_to_num(matrix).T != 0, np.isnan(matrix))
 
@@ -80,6 +95,8 @@ PEERS = {
     "FCI": (by_fci, "causallearn.search.ConstraintBased.FCI"),
     "CAM-UV": (by_cam_uv, "lingam"),
     "RCD": (by_rcd, "lingam"),
+    "DirectLiNGAM": (by_direct_lingam, "lingam"),
+    "FLOP": (by_flop, "flopsearch"),
 }
 
 

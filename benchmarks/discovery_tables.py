@@ -158,7 +158,7 @@ class Grid:
         note = f", {rows} rows" if rows and rows < ROWS else ""
         if with_peers and note:
             yield f"structural{note}", self.structural(name, rows=rows, seeds=seeds)
-        for peer in methods.PEERS if with_peers else ():
+        for peer in ("FCI", "CAM-UV", "RCD") if with_peers else ():
             method = partial(methods.by_peer, name=peer, seconds=self.peer_seconds)
             try:
                 yield peer + note, self.cells(name, peer, method, seeds, rows)
