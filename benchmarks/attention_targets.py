@@ -23,9 +23,10 @@ RELEASE = "fd041a1"
 class Worker:
     """A process that runs jobs in one checkout."""
 
-    def __init__(self, checkout):
+    def __init__(self, checkout, clock):
+        self.clock = clock
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("attention_worker.py")],
+            [sys.executable, Path(__file__).with_name("attention_worker.py"), clock],
             env={**os.environ, "PYTHONPATH": str(checkout)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -56,7 +57,8 @@ def report_ratio(measure, pairs, name, at_least):
 
 
 def whole_jobs(ours, release, barley, seeds):
-    ours(barley, 100, 0, config={"most_steps": 1})
+    for worker in (ours, release):
+        worker(barley, 2000, 0, config={"most_steps": 1})  # imports what only this network needs
     for rows, target in ((100_000, 12), (2000, 30)):
         pairs = [(ours(barley, rows, seed), release(barley, rows, seed)) for seed in seeds]
         report_ratio(f"Barley with its own states, {rows:,} rows", pairs, "seconds", target)
@@ -110,7 +112,9 @@ def start_up(ours, release, barley, seeds):
         command += ["--query", str(case.truth.query), "--method"]
 
         def seconds(method):
-            return harness.timed(subprocess.check_output, [*command, method])[1]
+            before = sum(os.times()[2:4])
+            elapsed = harness.timed(subprocess.check_output, [*command, method])[1]
+            return elapsed if ours.clock == "perf_counter" else sum(os.times()[2:4]) - before
 
         own, exact = np.median([[seconds("attention"), seconds("exact")] for _ in seeds], axis=0)
     measure = "`maskedncm bound` on 2,000 rows, whole process: attention over exact"
@@ -127,12 +131,18 @@ def main():
     parser.add_argument("--data-sets", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--release", type=Path, help="a built checkout; by default git builds one")
+    parser.add_argument(
+        "--processor-time",
+        action="store_true",
+        help="in place of the clock's, for one thread on a busy machine",
+    )
     options = parser.parse_args()
     if "MASKEDNCM_DATA" not in os.environ or set(options.parts) - set(PARTS):
         parser.error("set MASKEDNCM_DATA to the folder of public networks, and name known parts")
     barley = str(Path(os.environ["MASKEDNCM_DATA"], "networks", "barley.bif.gz"))
     seeds = range(options.first_seed, options.first_seed + options.data_sets)
-    ours, release = Worker(ROOT), Worker(options.release or built_checkout(RELEASE))
+    clock = "process_time" if options.processor_time else "perf_counter"
+    ours, release = Worker(ROOT, clock), Worker(options.release or built_checkout(RELEASE), clock)
     for name in options.parts or PARTS:
         PARTS[name](ours, release, barley, seeds)
     print(f"{harness.processor()}\n\n{harness.table()}")

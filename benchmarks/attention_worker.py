@@ -12,6 +12,7 @@ import maskedncm_fast as mf
 from maskedncm_fast import _native
 
 BARLEY_QUERY = "P(protein=x10_0_10_5 | do(sort=Abelone, saatid=x_26_3))"
+CLOCK = getattr(time, sys.argv[1])
 
 
 def run(network, rows, seed, method="attention", config=None):
@@ -22,13 +23,13 @@ def run(network, rows, seed, method="attention", config=None):
     call, in_steps = _native.call, []
 
     def timed_call(kernel, *arguments):
-        start, result = time.perf_counter(), call(kernel, *arguments)
-        in_steps.append((time.perf_counter() - start) * (kernel == "attention_steps"))
+        start, result = CLOCK(), call(kernel, *arguments)
+        in_steps.append((CLOCK() - start) * (kernel == "attention_steps"))
         return result
 
-    _native.call, start = timed_call, time.perf_counter()
+    _native.call, start = timed_call, CLOCK()
     found = mf.bound(case.data, case.graph, case.truth.query, **options)
-    _native.call, seconds = call, time.perf_counter() - start
+    _native.call, seconds = call, CLOCK() - start
     steps = len(found.history.get("loss", ()))
     return {
         "seconds": seconds,

@@ -11,7 +11,7 @@ import pytest
 import maskedncm_fast as mf
 import sweep
 from maskedncm_fast.bounds import preparation
-from maskedncm_fast.bounds.attention import mechanisms
+from maskedncm_fast.bounds.attention import method
 from maskedncm_fast.data.discrete import counting, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
@@ -42,7 +42,7 @@ def test_results_equal_separate_calls_from_one_count(monkeypatch):
 
 
 def test_one_network_serves_every_query(monkeypatch):
-    fits = count_calls(monkeypatch, mechanisms, "converge")
+    fits = count_calls(monkeypatch, method, "converge")
     found = mf.bound_many(KITE.data, KITE.graph, QUERIES, method="attention")
     assert len(fits) == 1
     for result, exact in zip(found, separately(KITE.data), strict=True):
