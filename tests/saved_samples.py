@@ -61,6 +61,14 @@ def bounds(method, config=None, **options):
     return mf.bound(states(), graph, QUERY, method=method, config=config, **options)
 
 
+def model_of_sparse_counts():
+    causes = pd.DataFrame(np.random.default_rng(0).integers(3, size=(200, 4)), columns=list("abcx"))
+    data = causes.assign(y=np.where(causes.sum(axis=1) > 4, "yes", "no"))
+    config = mf.AttentionConfig(width=16, hidden=16, blocks=1, most_steps=20)
+    graph = [(name, "y") for name in causes]
+    return mf.bound(data, graph, QUERY, method="attention", config=config).upper_model
+
+
 def network(name, *arguments, **options):
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -80,6 +88,7 @@ MAKERS = {
     "attention_bounds": lambda: bounds(
         "attention", mf.AttentionConfig(width=16, hidden=16, blocks=1, steps=20, most_steps=20)
     ),
+    "sparse_attention_model": model_of_sparse_counts,
     "feedforward_bounds": lambda: bounds(
         "feedforward",
         mf.FeedForwardConfig(**FEEDFORWARD, warm_up_steps=2, refinement_steps=5, restarts=1),
@@ -136,6 +145,8 @@ def observe(value):
     if isinstance(value, torch.nn.Module):
         sums = {name: float(tensor.sum()) for name, tensor in value.state_dict().items()}
         return plain({"arguments": value.arguments(), "sums": sums})
+    if isinstance(value, mf.CausalModel):
+        return {"probability": value.probability(QUERY)}
     seen = plain(value)
     if "history" in seen:
         seen["history"] = {name: curve[-3:] for name, curve in seen["history"].items()}

@@ -57,7 +57,8 @@ def _take_steps(jobs: list[Steps], device: str) -> list[np.ndarray]:
     losses = packed.run("attention_steps", device, state, settings.sent_to(device), zeros)
     trained = state.cpu().numpy()
     for job, place in zip(jobs, places, strict=True):
-        job.network.state.flat = trained[place : place + job.network.state.size]
+        own = job.network.state
+        own[:] = trained[place : place + own.size].reshape(own.shape)
     return losses
 
 
@@ -96,7 +97,7 @@ class _Pool:
         return self.reserve(array.size)
 
     def sent_to(self, device: str) -> Tensor:
-        joined = np.zeros(self.size, self.dtype)
+        joined: np.ndarray = np.zeros(self.size, self.dtype)
         for start, array in self.arrays.items():
             joined[start : start + array.size] = array.ravel()
         return torch.from_numpy(joined).to(device)
