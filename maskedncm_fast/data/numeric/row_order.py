@@ -4,6 +4,8 @@ Sorting also makes neighbours alike, but in two ways that can be told apart: thr
 that it went by, or through a trend so slow that rows a little further apart are just as alike.
 """
 
+from itertools import takewhile
+
 import numpy as np
 import pandas as pd
 from scipy.fft import irfft, next_fast_len, rfft
@@ -43,7 +45,10 @@ def dependent_columns(values: np.ndarray, labelled: list[bool]) -> list[int]:
     ranks = pd.DataFrame(values).rank(pct=True).to_numpy()
     trend = np.column_stack([np.ones(rows), *(_curves(ranks[:, v], labelled[v]) for v in keys)])
     residuals = ranks[:, others] - trend @ np.linalg.lstsq(trend, ranks[:, others], rcond=None)[0]
-    far = int(np.clip(rows // 100, 4, _FARTHEST_LAG))
+    # Within each of a few groups, a later key runs through its whole range in fewer rows.
+    leading = list(takewhile(lambda v: _has_few(ranks[:, v], labelled[v]), keys))
+    groups = 1 + np.diff(values[:, leading], axis=0).any(axis=1).sum()
+    far = int(np.clip(rows // groups // 100, 4, _FARTHEST_LAG))
     found = []
     for v, series in zip(others, residuals.T, strict=True):
         if series.var() < 1e-12:
@@ -81,10 +86,13 @@ def _sort_keys(values: np.ndarray, labelled: list[bool]) -> list[int]:
     return keys
 
 
+def _has_few(ranks: np.ndarray, is_label: bool) -> bool:
+    return len(np.unique(ranks)) <= (_MOST_LABELS if is_label else _KNOTS)
+
+
 def _curves(ranks: np.ndarray, is_label: bool) -> np.ndarray:
-    distinct = np.unique(ranks)
-    if len(distinct) <= (_MOST_LABELS if is_label else _KNOTS):
-        return np.asarray(ranks[:, None] == distinct)
+    if _has_few(ranks, is_label):
+        return np.asarray(ranks[:, None] == np.unique(ranks))
     return np.abs(ranks[:, None] - np.linspace(0, 1, _KNOTS, endpoint=False))
 
 

@@ -24,7 +24,8 @@ from .residual_tests import ResidualTests
 
 # A bow pays for two edges, so a true one can trail the DAG by more than one price.
 _AHEAD, _BEHIND, _BEATEN = 0.25, -1.5, -3.0
-_BEYOND_AN_ARC = 0.1
+# Just under the one arc that a true hidden cause saves, since two arcs can nearly cancel by chance.
+_BEYOND_AN_ARC = 0.75
 _LEAST_PLAIN_ARCS, _LINES_A_CURVE = 2, 4
 
 
@@ -114,9 +115,11 @@ class Contest:
         return np.asarray(self._residual(spouse)[0][0])
 
     def _beats_an_arc(self, spouse: int) -> bool:
-        """Whether the hidden cause explains more than an additive arrow would in its place."""
+        """Whether it explains more than additive arrows from that end and its parents would."""
         rest = [other for other in self.spouses if other != spouse]
-        instead = self._fitted(sorted({*self._parents, spouse}), rest)
+        allowed = self._families.problem.constraints.allowed[:, self.variable]
+        causes = [spouse, *np.flatnonzero(self._mixed.levels[spouse]).tolist()]
+        instead = self._fitted(sorted({*self._parents, *(v for v in causes if allowed[v])}), rest)
         return self._in_prices(instead.loss - self.fit.loss) > _BEYOND_AN_ARC
 
     def _fitted(self, parents: list[int], spouses: list[int], additive: bool = True) -> Fit:
@@ -189,14 +192,11 @@ def _lone_curves(problem: Problem, levels: np.ndarray) -> list[tuple[int, int]]:
     Hidden causes that are not Gaussian bend a line in just that way.
     """
     is_root, constraints = ~levels.any(axis=1), problem.constraints
+    curves = (levels.T == 2) & constraints.linkable & ~constraints.required
+    curves &= np.outer(is_root & ~problem.discrete, ~problem.discrete)
+    lines = problem.blocks.first
     suspects = [
-        (a, b)
-        for a, b in np.argwhere(
-            (levels.T == 2) & constraints.linkable & ~constraints.required
-        ).tolist()
-        if is_root[a]
-        and not problem.discrete[[a, b]].any()
-        and could_be_sum(problem.features[problem.blocks.first[a]])
+        (a, b) for a, b in np.argwhere(curves).tolist() if could_be_sum(problem.features[lines[a]])
     ]
     straight, curved = (levels == 1).sum(), (levels == 2).sum()
     is_linear = straight >= _LINES_A_CURVE * max(curved - len(suspects), len(suspects) / 2)
