@@ -29,6 +29,23 @@ def logistic_table(rng, shape, strength=0.7):
     return np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)
 
 
+def noisy_or_table(rng, shape):
+    """Each binary cause that is present may set off the effect."""
+    spared = rng.uniform(0.6, 0.9) * np.ones(shape[:-1])
+    for is_present in np.indices(shape[:-1]):
+        spared *= rng.uniform(0.3, 1) ** is_present
+    return np.stack([spared, 1 - spared], axis=-1)
+
+
+def ordinal_table(rng, shape):
+    """A sum of the causes' ranks with logistic noise, cut into states."""
+    mean = np.zeros(shape[:-1])
+    for rank, size in zip(np.indices(shape[:-1]), shape[:-1], strict=True):
+        mean += rng.normal(0, 2) * (rank / (size - 1) - 0.5)
+    below = 1 / (1 + np.exp(mean[..., None] - np.linspace(-1.3, 1.3, shape[-1] - 1)))
+    return np.diff(below, axis=-1, prepend=0, append=1)
+
+
 def random_tables(rng, parents, sizes, table=dirichlet_table):
     return [table(rng, [sizes[n] for n in (*own, node)]) for node, own in enumerate(parents)]
 

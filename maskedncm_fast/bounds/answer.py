@@ -8,6 +8,7 @@ from ..data.discrete.table import warning_about_labels
 from ..inference.evaluation import SAMPLES
 from ..inference.query import Query
 from .methods import Solver
+from .plausible import with_plausible
 from .result import Bounds
 from .study import Problem, Study
 
@@ -38,6 +39,8 @@ def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> 
     result = solver.bound(problem)
     if study.resampler:
         result = solver.with_interval(result, problem, executor)
+    if study.rivals and study.table:
+        result = with_plausible(result, problem, study.rivals, study.table)
     if premises and has_hidden_causes and solver.method != "response_types":
         note = "The hidden causes cannot affect this query. Its models leave them out."
         return replace(result, graph=premises.mixed.graph, notes=(*result.notes, note))

@@ -8,6 +8,7 @@ from .._core.errors import InputError, WarningLog
 from ..data.discrete.outcomes import cut_at_quantiles
 from ..data.discrete.table import Table, load_table
 from ..discovery.cpdag.learner import Learner
+from ..discovery.cpdag.rivals import Rivals
 from ..graphs.graph import Graph
 from ..graphs.job_input import check_graph_is_named, graph_for, variable_names
 from ..inference.members import DagClass
@@ -27,6 +28,7 @@ class ChosenClass:
     table: Table | None = None
     learner: Learner | None = None
     warnings: tuple[str, ...] = ()
+    rivals: Rivals | None = None  # of a learned graph
 
     @property
     def dag_class(self) -> DagClass:
@@ -61,11 +63,13 @@ def choose_class(
     sizes = {name: len(states) for name, states in table.states.items()}
     settings = options.learning_config, run.backend, run.seed
     learner = Learner(sizes, options.known, table.efficiency, *settings)
-    if given is None:
-        mixed = MixedClass(learner.learn(table, warnings, run.progress))
-    else:
-        mixed = _narrowed(given, options)
-    return ChosenClass(_premises(mixed, options), given is None, table, learner, tuple(warnings))
+    if given is not None:
+        premises = _premises(_narrowed(given, options), options)
+        return ChosenClass(premises, False, table, learner, tuple(warnings))
+    learned = learner.learn(table, warnings, run.progress)
+    premises = _premises(MixedClass(learned), options)
+    rivals = learner.rivals(table, learned, run.progress)
+    return ChosenClass(premises, True, table, learner, tuple(warnings), rivals)
 
 
 def _narrowed(graph: Graph, options: BoundOptions) -> MixedClass:

@@ -1,17 +1,19 @@
 """For one treatment, the change of state that raises an outcome most surely."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.errors import InputError
+from .._core.errors import InputError, QueryError
 from ..inference.query import Query, Term
 from ..inference.states import labels_of
 from .answer import answer
 from .methods import Solver
+from .plausible import crude_ends
 from .result import Bounds
 from .study import MOST_ENUMERATED, Problem, Study
 
@@ -25,11 +27,14 @@ class Contrast(NamedTuple):
     least: float  # the lower end, whatever the unseen rows hold
     unsupported_mass: float
     interval: tuple[float, float] | None = None
+    plausible: tuple[float, float] | None = None
 
     @staticmethod
     def of(query: Query, bounds: Bounds) -> "Contrast":
         least, mass = min(bounds.lower, bounds.worst_case[0]), bounds.unsupported_mass
-        return Contrast(query, bounds.lower, bounds.upper, least, mass, bounds.interval)
+        return Contrast(
+            query, bounds.lower, bounds.upper, least, mass, bounds.interval, bounds.plausible
+        )
 
 
 class ContrastBounds(Mapping[str, Bounds]):
@@ -80,6 +85,10 @@ def best_contrast(study: Study, outcome: Term, treatment: str, solver: Solver) -
             "many to screen. Orient some of its edges, or leave it out of `treatments`."
         )
     ends = np.array([[own.counted(m).worst_case for m in members] for own in problems])
+    if study.table and np.ptp(ends, axis=0).max() < ROUNDING:
+        # The learned graph gives it no effect, so the rows say where a faint one may lie.
+        with suppress(QueryError):  # some state never meets the conditions
+            ends = crude_ends(problems, study.table)
     start, end = _best_states(ends)
     return problems[end].query - problems[start].query
 

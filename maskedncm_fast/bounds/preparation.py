@@ -99,6 +99,8 @@ def open_study(
         warnings=warnings,
         knowledge=options.known,
         learned=chosen.is_learned,
+        rivals=chosen.rivals,
+        table=table if chosen.rivals else None,
         resampler=_resampler(table, counts, needed.union(*further), chosen, options)
         if table
         else None,

@@ -66,8 +66,9 @@ def _open(
     named: Sequence[str] | None,
 ) -> tuple[Study, Collection[str]]:
     """The study, and the nodes that turn out to be hidden because the table lacks them."""
-    # Without hidden causes, the outcome needs every variable that any treatment does.
-    asked = [] if chosen.premises.are_plain else [treated(outcome, name, None) for name in causes]
+    # In a given graph with no hidden cause, the outcome needs all that any treatment does.
+    is_plain = chosen.premises.are_plain and not chosen.is_learned
+    asked = [] if is_plain else [treated(outcome, name, None) for name in causes]
     study = open_study(data, chosen, options, [Query.of_terms(outcome), *asked])
     if not (
         study.premises and (absent := study.premises.mixed.hidden - chosen.premises.mixed.hidden)
@@ -88,7 +89,7 @@ def _trailing_contrasts(
     is_plain = solver.method == "exact" and solver.search != "policy" and not study.resampler
     if not is_plain or (study.premises and not study.premises.are_plain):
         return {}
-    if len(causes) <= ROWS_PRINTED:
+    if len(causes) <= ROWS_PRINTED or study.learned:
         return {}
     coded = code_query(Query.of_terms(outcome), study.counts.states)[0]
     if (shared := AllTreatments.of(study, coded)) is None:
@@ -175,5 +176,8 @@ def _sort_out(
     if not (listed := [name for name in candidates if name not in selecting]):
         raise QueryError(f"No variable is left to screen for {outcome}. Remove its conditions.")
     causes = causes_of(outcome.outcome_names)
+    if rivals := chosen.rivals:  # an edge that the learned graph lacks may be merely faint
+        outcomes = {rivals.pdag.index[name] for name in outcome.outcome_names}
+        causes |= {name for name in listed if outcomes & rivals.may_cause(rivals.pdag.index[name])}
     refused = [name for name in candidates if name in selecting]
     return listed, [name for name in listed if name in causes], refused

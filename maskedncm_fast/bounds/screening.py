@@ -62,6 +62,8 @@ def effects_table(contrasts: Mapping[str, Contrast | None]) -> pd.DataFrame:
             is_sure = sign_of(contrast.least, contrast.upper) == "positive"
             row |= {"guaranteed": contrast.least if is_sure else 0.0}
             row |= {key: getattr(contrast, key) for key in ("lower", "upper", "unsupported_mass")}
+            if contrast.plausible:
+                row["plausible_low"], row["plausible_high"] = contrast.plausible
             if contrast.interval:
                 row["interval_low"], row["interval_high"] = contrast.interval
         rows.append(row)

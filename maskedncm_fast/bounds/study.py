@@ -10,6 +10,8 @@ from typing import Literal
 from .._core.errors import InputError, QuietWarningLog, WarningLog
 from .._core.run import Run
 from ..data.discrete.counts import Counts
+from ..data.discrete.table import Table
+from ..discovery.cpdag.rivals import Rivals
 from ..graphs.knowledge import Knowledge
 from ..inference.causal_model import CausalModel
 from ..inference.coded_query import CodedQuery, code_query
@@ -52,6 +54,8 @@ class Study:
     experiments: tuple[DataSet, ...] = ()
     knowledge: Knowledge | None = None  # which the class already obeys
     learned: bool = False
+    rivals: Rivals | None = None  # of a learned graph
+    table: Table | None = None  # kept for the rivals, whose families `counts` lacks
     resampler: Resampler | None = None
     # For each binned column, the counts with its bins split in two. A stream has none to give.
     finer_counts: Mapping[str, Counts | None] = field(default_factory=dict)

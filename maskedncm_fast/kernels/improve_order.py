@@ -29,6 +29,14 @@ class Rankings(NamedTuple):
         scores = np.array([score for _, score in sets], np.int64)
         return Rankings(offsets, *ragged([parents for parents, _ in sets]), scores)
 
+    def followed_by(self, other: "Rankings") -> "Rankings":
+        return Rankings(
+            np.append(self.offsets, other.offsets[1:] + len(self.scores)),
+            np.append(self.parent_offsets, other.parent_offsets[1:] + len(self.parents)),
+            np.append(self.parents, other.parents),
+            np.append(self.scores, other.scores),
+        )
+
 
 def improve_order(
     rankings: Rankings,

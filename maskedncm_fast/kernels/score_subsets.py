@@ -26,7 +26,7 @@ def score_subsets(
 
         table = codes, sizes.tolist(), weights
         tasks = zip(bases.tolist(), np.split(extras, offsets[1:-1]), strict=True)
-        return np.concatenate([reference.score_subsets(*table, *task, costs) for task in tasks])
+        return np.vstack([reference.score_subsets(*table, b, e.tolist(), costs) for b, e in tasks])
     scores = np.empty((count + len(extras), 1 << size))
     lists = np.arange(count + 1) * size, np.ascontiguousarray(bases), offsets, extras
     _native.call("score_subsets", codes, sizes, weights, *lists, *costs, scores)

@@ -188,7 +188,6 @@ def test_results_can_be_kept(kite, tmp_path):
             assert (twin.to_dict(), str(twin)) == (result.to_dict(), str(result))
 
 
-@pytest.mark.filterwarnings("ignore:The interval takes the learned graph")
 def test_the_commands(kite, tmp_path, capsys):
     def run(command, *flags):
         assert main([command, str(tmp_path / "kite.csv"), *flags]) == 0

@@ -120,7 +120,6 @@ def kite():
     return mf.simulate("kite", rows=3000)
 
 
-@pytest.mark.filterwarnings("ignore:The interval takes the learned graph")
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, ProcessPoolExecutor])
 @pytest.mark.parametrize("options", [{}, {"relearn": True, "resamples": 20}])
 def test_an_executor_changes_nothing(kite, pool, options):
@@ -198,10 +197,8 @@ def test_a_difference_that_the_graph_makes_zero_is_not_doubted():
     assert result.interval == pytest.approx((0, 0)) and not result.warnings
 
 
-def test_an_interval_on_a_learned_graph_says_what_it_leaves_out(kite):
+def test_an_interval_on_a_learned_graph_holds_the_plausible_range(kite):
     bound = partial(mf.bound, kite.data, None, kite.truth.query, confidence=0.6, resamples=5)
-    with pytest.warns(mf.MaskedNCMWarning, match="takes the learned graph as true"):
-        assert "relearn=True" in bound().warnings[0]
-    relearned = bound(relearn=True)
-    assert not relearned.warnings
-    assert "too narrow" in str(relearned) and "too narrow" in relearned.to_dict()["notes"][0]
+    for result in bound(), bound(relearn=True):
+        assert not result.warnings
+        assert result.interval[0] < result.plausible[0] <= result.plausible[1] < result.interval[1]

@@ -22,7 +22,13 @@ def _experiments():
     return partial(mf.learn_cpdag, frame, experiments=[(["v1"], trial)], backend="native")
 
 
+def _plausible():
+    query = "P(v5=1 | do(v2=1)) - P(v5=1 | do(v2=0))"
+    return partial(mf.bound, _chains(2000, 12), None, query, method="exact", confidence=0.95)
+
+
 WORKLOADS = {
+    "plausible_range": _plausible,
     "learn_cpdag_screen_parents": _wide,
     "learn_cpdag_experiments": _experiments,
 }

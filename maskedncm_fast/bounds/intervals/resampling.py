@@ -56,16 +56,11 @@ def with_interval(
             f"The interval rests on only {resampler.clusters} clusters. With under "
             f"{_FEW_CLUSTERS}, it may be too narrow."
         )
-    if result.learned and not plan.relearn:
-        problem.warnings.add(
-            "The interval takes the learned graph as true, and can miss by far if an edge is "
-            "wrong. Pass relearn=True to allow for some of that."
-        )
     return replace(
         result,
         interval=(min(low, result.lower), max(high, result.upper)),
         resamples=resamples,
-        notes=(*result.notes, _WEAK_EDGES) if plan.relearn else result.notes,
+        notes=(*result.notes, _WEAK_EDGES) if plan.relearn and not result.learned else result.notes,
         warnings=tuple(problem.warnings),
     )
 

@@ -1,6 +1,6 @@
 """Learns an equivalence class from the distinct rows of a discrete table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from .config import CpdagConfig
 from .experiments import Interventions
 from .hubs import without_chance_colliders
 from .parent_pool import Dag
+from .rivals import RIVAL_PRICES, Rivals
 from .search import DagSearch
-from .subset_scores import Rows, SubsetScores
+from .subset_scores import Prices, Rows, SubsetScores
 
 # A resample takes its table's chance dependences for real, and adds its own. Half a nat for each
 # occupied cell takes the former out again: Steck and Jaakkola, "Bias-Corrected Bootstrap and Model
@@ -64,39 +65,53 @@ class Learner:
         interventions: Interventions | None = None,
     ) -> Graph:
         """The table's columns are this learner's, which `load_table` sorts by name."""
-        codes, weights = np.stack(table.codes), table.weights
-        if interventions:
-            parts = _unset_rows(codes, weights, interventions)
-        else:
-            probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
-            # Merging equal rows costs more than it saves unless many are equal.
-            if len({row.tobytes() for row in probe.T}) < 0.75 * probe.shape[1]:
-                merged = JointCounts.tally(self.names, list(codes), self.sizes, weights)
-                codes, weights = _mixed(merged)
-            parts = [_all_rows(codes, weights)]
-        dag = self._dag(parts, progress)
+        parts = self._rows(table, interventions)
+        dag = self._best_dag(parts, Prices.of(self.config), progress)
         most = self.config.most_parents
         if full := [name for name, own in zip(self.names, dag, strict=True) if len(own) >= most]:
             warnings.add(
                 f"The learned graph gives {listing(full)} as many parents as `most_parents` allows "
                 f"({most}), so edges may be missing. Raise it in the config."
             )
-        return self._class_of(dag, parts)
+        return _graph_of(self._class_of(dag, parts))
 
     def relearn(self, resample: JointCounts) -> Graph:
         parts = [_all_rows(*_mixed(resample))]
-        return self._class_of(self._dag(parts, False, _RESAMPLING_BIAS), parts)
+        prices = Prices.of(self.config)._replace(occupied_cell=_RESAMPLING_BIAS)
+        return _graph_of(self._class_of(self._best_dag(parts, prices, False), parts))
 
-    def _dag(self, parts: list[Rows], progress: bool | None, occupied_cost: float = 0.0) -> Dag:
+    def rivals(self, table: Table, learned: Graph, progress: bool | None) -> Rivals:
+        """Searches on from the class that was `learned`, under the score that judges its rivals."""
+        parts, start = self._rows(table, None), learned._as_class().member_parents()
+        with progress_bar("Scoring other graphs", None, progress, "family") as bar:
+            search = self._search(parts, RIVAL_PRICES, bar.update)
+            best = self._class_of(search.run(start), parts)
+        return Rivals(best, search.pool, search.scores, self.config.most_parents, self.seed)
+
+    def _rows(self, table: Table, interventions: Interventions | None) -> list[Rows]:
+        codes, weights = np.stack(table.codes), table.weights
+        if interventions:
+            return _unset_rows(codes, weights, interventions)
+        probe = codes[:, :: max(codes.shape[1] // _PROBED_ROWS, 1)]
+        # Merging equal rows costs more than it saves unless many are equal.
+        if len({row.tobytes() for row in probe.T}) < 0.75 * probe.shape[1]:
+            codes, weights = _mixed(JointCounts.tally(self.names, list(codes), self.sizes, weights))
+        return [_all_rows(codes, weights)]
+
+    def _search(
+        self, parts: list[Rows], prices: Prices, on_families: Callable[[int], object]
+    ) -> DagSearch:
         parts = [part._replace(weights=part.weights * self.efficiency) for part in parts]
-        scores = SubsetScores(parts, self.sizes, self.config, self.backend, occupied_cost)
-        with progress_bar("Learning the graph", None, progress, "family") as bar:
-            rules = self.allowed, self.required
-            search = DagSearch(scores, *rules, self.config, self.seed, bar.update)
-            best = search.run()
-        return without_chance_colliders(best, search.order, search.pool, scores, self.seed)
+        scores = SubsetScores(parts, self.sizes, prices, self.backend)
+        return DagSearch(scores, self.allowed, self.required, self.config, self.seed, on_families)
 
-    def _class_of(self, dag: Dag, parts: list[Rows]) -> Graph:
+    def _best_dag(self, parts: list[Rows], prices: Prices, progress: bool | None) -> Dag:
+        with progress_bar("Learning the graph", None, progress, "family") as bar:
+            search = self._search(parts, prices, bar.update)
+            best = search.run()
+        return without_chance_colliders(best, search.order, search.pool, search.scores, self.seed)
+
+    def _class_of(self, dag: Dag, parts: list[Rows]) -> Pdag:
         arcs = [(a, b) for b, own in enumerate(dag) for a in own]
         named = [(self.names[a], self.names[b]) for a, b in arcs]
         pdag = Pdag(self.names, named).equivalence_class()
@@ -105,8 +120,11 @@ class Learner:
         for a, b in arcs:
             if part_of[a] != part_of[b] and b in pdag.neighbours[a]:
                 pdag.assume(a, b)
-        pdag = self.rules.orient(pdag) if self.rules else pdag
-        return Graph(self.names, pdag.named_arcs(), pdag.named_undirected())
+        return self.rules.orient(pdag) if self.rules else pdag
+
+
+def _graph_of(pdag: Pdag) -> Graph:
+    return Graph(pdag.names, pdag.named_arcs(), pdag.named_undirected())
 
 
 def _all_rows(codes: np.ndarray, weights: np.ndarray | None) -> Rows:

@@ -14,6 +14,7 @@ from itertools import count
 import networkx as nx
 import numpy as np
 
+from ...graphs.pdag import Parents
 from .candidates import Candidates
 from .config import CpdagConfig
 from .parent_pool import Dag, ParentPool, as_matrix
@@ -56,11 +57,14 @@ class DagSearch:
         self._expanded: set[frozenset[int]] = set()
         self._streams = count()
 
-    def run(self) -> Dag:
-        """The best DAG found."""
+    def run(self, start: Parents | None = None) -> Dag:
+        """The best DAG found, which is no worse than `start`."""
         for child in np.flatnonzero(self.pool.required_count).tolist():
             self.pool.add_required(child)
         self._score_pairs()
+        if start:
+            self.order[:] = list(start)
+            self._expand([start[node] for node in range(self.nodes)])
         dag, best = self._settle(self._kicks_at(range(self.nodes)))
         if self._candidates and self._candidates.use_all_rows():
             for families in self._batches((*own, child) for child, own in enumerate(dag)):

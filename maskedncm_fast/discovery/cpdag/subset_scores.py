@@ -27,30 +27,38 @@ class Rows(NamedTuple):
     children: np.ndarray  # a mask of the columns
 
 
+class Prices(NamedTuple):
+    """What a score takes from the log-likelihood, in nats."""
+
+    arc: float = 0.0  # times log(rows)
+    cell: float = 0.0
+    cell_by_rows: float = 0.0  # times log(rows)
+    occupied_cell: float = 0.0
+    prior_rows: float = 0.0  # with any, the likelihood is BDeu's marginal one
+
+    @staticmethod
+    def of(config: CpdagConfig) -> "Prices":
+        return {
+            "arc_bic": Prices(arc=ARC_PRICE * config.penalty, cell=1.0),
+            "bic": Prices(cell_by_rows=config.penalty / 2),
+            "bdeu": Prices(prior_rows=float(config.prior_rows)),
+        }[config.score]
+
+
 class SubsetScores:
     """Each column is a child in one of `parts`, which share their codes."""
 
     def __init__(
-        self,
-        parts: Sequence[Rows],
-        sizes: Sequence[int],
-        config: CpdagConfig,
-        backend: ChosenBackend,
-        occupied_cost: float = 0.0,
+        self, parts: Sequence[Rows], sizes: Sequence[int], prices: Prices, backend: ChosenBackend
     ) -> None:
         self.parts, self.sizes, self.backend = list(map(_packed, parts)), np.array(sizes), backend
         total = max(float(part.weights.sum()) for part in parts)
-        self.unit = _STEPS_PER_ROW / max(total, 256)
+        self.unit, self.log_rows = _STEPS_PER_ROW / max(total, 256), math.log(max(total, 2))
         # A table with more cells than there are rows cannot be estimated.
         self.most_cells = min(max(total, 1024), _MOST_CELLS)
-        self.log_rows = math.log(max(total, 2))
-        price = config.penalty * self.log_rows
-        prior, cell_cost, arc_cost = {
-            "arc_bic": (0.0, 1.0, ARC_PRICE * price),
-            "bic": (0.0, price / 2, 0.0),
-            "bdeu": (float(config.prior_rows), 0.0, 0.0),
-        }[config.score]
-        self.costs, self.arc_cost = (prior, cell_cost, occupied_cost), round(arc_cost * self.unit)
+        cell_cost = prices.cell + prices.cell_by_rows * self.log_rows
+        self.costs = prices.prior_rows, cell_cost, prices.occupied_cell
+        self.arc_cost = round(prices.arc * self.log_rows * self.unit)
 
     def of_groups(
         self, part: Rows, bases: np.ndarray, is_extra: np.ndarray
