@@ -17,8 +17,8 @@ def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> 
     premises = study.premises
     if premises:
         premises.check(query)
-    solver = solver.for_query(study, query)
     problem = Problem(study, query, getattr(solver.config, "samples", SAMPLES))
+    solver = solver.for_problem(problem)
     for name in sorted(problem.needed_variables) if study.batch else ():
         if warning := warning_about_labels(name, study.counts.states[name]):
             problem.warnings.add(warning)

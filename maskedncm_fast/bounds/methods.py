@@ -13,7 +13,9 @@ from .config import AttentionConfig, ExactConfig
 from .feedforward.config import FeedForwardConfig, SampledDagsConfig
 from .response_types.config import ResponseTypesConfig
 from .result import Bounds
-from .study import SEARCHES, Problem, Search, Solution, Study
+from .study import SEARCHES, Problem, Search, Solution
+
+_MOST_GUESSED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -77,22 +79,28 @@ class Solver:
             method, search, METHODS[method].config_class.resolve(config), method == "auto"
         )
 
-    def for_query(self, study: Study, query: Query) -> "Solver":
+    def for_problem(self, problem: Problem) -> "Solver":
         """This one, or that of response types where a class of DAGs cannot answer the query."""
-        need = study.premises and study.premises.need_for_types(query)
-        if not need or self.method == "response_types":
+        study = problem.study
+        if study.premises is None or self.method == "response_types":
+            return self
+        need = study.premises.need_for_types(problem.query)
+        if not need and not study.premises.has_hidden_causes:
+            return self
+        given = {
+            "search": self.search == "policy",
+            "config": self.config != type(self.config)(),
+            "retrain": study.resampler and study.resampler.plan.retrain,
+        }
+        unused = [option for option, is_given in given.items() if is_given]
+        if not need and (unused or self.method != "auto" or not _would_guess(problem)):
             return self
         if not self.gives_way:
             raise GraphError(
                 f"method={self.method!r} bounds interventions over DAGs alone, but {need}. Leave "
                 "`method` out, or pass method='response_types'."
             )
-        given = {
-            "search": self.search == "policy",
-            "config": self.config != type(self.config)(),
-            "retrain": study.resampler and study.resampler.plan.retrain,
-        }
-        if unused := [option for option, is_given in given.items() if is_given]:
+        if unused:
             raise InputError(
                 f"This needs method='response_types', because {need}, and `{unused[0]}` is meant "
                 "for another method. Leave it out."
@@ -141,3 +149,16 @@ class Solver:
         resampler = problem.study.resampler
         finished: Bounds = module.with_interval(result, problem, self, resampler, executor)
         return finished
+
+
+def _would_guess(problem: Problem) -> bool:
+    """Whether a class of DAGs would fill in unseen rows, which response types allow for instead.
+
+    Whoever draws hidden causes expects a guaranteed range, whether or not they matter here.
+    """
+    study, query = problem.study, problem.query
+    assert study.premises
+    if not study.premises.mixed.needed_variables(query, ()) <= study.counts.states.keys():
+        return False
+    members = problem.members("auto", ExactConfig.most_parent_sets) or ()
+    return any(problem.counted(member).unsupported_mass > _MOST_GUESSED for member in members)

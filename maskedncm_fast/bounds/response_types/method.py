@@ -46,6 +46,7 @@ def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> Resp
     is_fitted = _check_fit(question, members, problem, notes)
     if misfit := study.misfits.get((query.targets, query.observed)):
         problem.warnings.add(misfit)
+    reason = study.premises.need_for_types(query) or "the query rests on unseen parent values"
     ends = min(own.lower for own in members), max(own.upper for own in members)
     result = ResponseTypeBounds(
         query=str(query),
@@ -59,7 +60,7 @@ def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> Resp
         graph=study.premises.mixed.graph,
         rows=round(study.counts.total),
         method="response_types",
-        reason=None if study.premises.is_asked_for else study.premises.need_for_types(query),
+        reason=None if study.premises.is_asked_for else reason,
         search="enumerate",
         config=config,
         backend=study.run.backend,

@@ -78,7 +78,7 @@ class Premises:
     def bags(self, queries: Iterable[Query]) -> list[tuple[str, ...]]:
         """The groups of columns to count, besides the measured class's families."""
         bags = set[tuple[str, ...]]()
-        for query in filter(self.need_for_types, queries):
+        for query in queries if self.has_hidden_causes else filter(self.need_for_types, queries):
             mixed, restricted = self._for(query)
             bags.update(mixed.bags(query, restricted))
         return sorted(bags)

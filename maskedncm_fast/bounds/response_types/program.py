@@ -159,7 +159,7 @@ class Program:
         """Whether some model meets the rows. `minimise` needs this to have said so."""
         self._allow_slack(True)
         # In a very large table, a misfit of a few rows may be only the rounding of its counts.
-        few_rows = 4 * np.count_nonzero(self.counts) / self.counts.sum()
+        few_rows = 4 * np.count_nonzero(self.counts) / max(self.counts.sum(), 1)
         rounding = few_rows if _ROUNDING < few_rows < 1e-3 else _ROUNDING
         bound, solution, _ = self._solve(np.zeros(self.space.pieces), deadline, rounding)
         over, under = solution[: 2 * len(self.targets)].reshape(2, -1)

@@ -95,6 +95,13 @@ def test_a_contradiction_is_named(table, graph, options, message):
     assert not b.fitted and b.lower <= b.upper and "not bounds" in str(b)
 
 
+def test_unseen_parent_values_widen_the_range_even_where_hidden_causes_do_not_matter():
+    table = counted("zxy", 30, 10, 0, 0, 10, 10, 10, 30)
+    with pytest.warns(mf.MaskedNCMWarning, match="never shows"):
+        b = mf.bound(table, "z -> x -> y <- z; z <-> x", "P(y=1 | do(x=1))", weights="n")
+    assert ends(b) == pytest.approx((0.45, 0.85)) and b.sharp and "unseen" in b.reason
+
+
 def test_too_large_a_district_gets_the_wider_range():
     with pytest.warns(mf.MaskedNCMWarning, match="district of x, y is too large"):
         b = mf.bound(
