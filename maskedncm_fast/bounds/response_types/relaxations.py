@@ -36,13 +36,13 @@ class Relaxations:
         self._check_treatment()
         restricted = [self.diagram.district([effect]) for _, effect in tables.monotone]
         self._fit_and_fill([*restricted, *self._experiments])
+        self.unsupported_mass = max(own.missing for own in self.polynomials)
         # An identified table whose formula meets an unseen parent value is free there.
         least = self.budget.config.tolerance / 10
         gaps = {g: None for own in self.polynomials if own.missing > least for g in own.with_gaps}
         if 0 < len(gaps) <= _MOST_FREED:
             self.free += gaps
             self._fit_and_fill([])
-        self.unsupported_mass = max(own.missing for own in self.polynomials)
         self.exact = self._plan(self._district_of, self._district_program)
         self._confounded = [group for group in groups if group.names <= self.diagram.confounded]
 
