@@ -58,7 +58,8 @@ def bound(
     Args:
         data: A table, or its path. Columns are matched to nodes by name. They are discrete, except
             for an outcome whose mean is asked for or that is compared with a number.
-        graph: A `Graph`, a path, or anything else that `as_graph` takes. None learns one.
+        graph: A `Graph`, a path, or anything else that `as_graph` takes. None learns one,
+            and the result then has the `plausible` range over the graphs that fit nearly as well.
             Bidirected edges, latent nodes and nodes without a column are hidden causes.
         query: Text such as "P(y=1 | do(x=0))" or "P(y[x=0]=0 | x=1, y=1)", or a `Query`.
         method: "exact" reads count tables, and "attention" a trained network. "auto" takes the

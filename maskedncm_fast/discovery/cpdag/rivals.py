@@ -63,11 +63,12 @@ class Rivals:
 
     def find(self, targets: Sequence[int], observed: Sequence[int]) -> tuple[list[Rival], bool]:
         """A DAG for each plausible choice of the targets' parents, and whether those are all."""
-        if (key := (tuple(targets), tuple(observed))) not in self._found:
-            if len(self._found) == _MOST_REMEMBERED:
+        key = tuple(targets), tuple(observed)
+        if (found := self._found.get(key)) is None:
+            if len(self._found) >= _MOST_REMEMBERED:
                 self._found.clear()
-            self._found[key] = self._search(_Region(self, targets, observed))
-        return self._found[key]
+            found = self._found[key] = self._search(_Region(self, targets, observed))
+        return found
 
     def _search(self, region: "_Region") -> tuple[list[Rival], bool]:
         start = region.start()
