@@ -101,6 +101,21 @@ def bench_acyclicity(benchmark):
     _compare(benchmark, case, ours, "`matrix_exp` with autograd", theirs, 5)
 
 
+@pytest.mark.parametrize(("batch", "n"), [(256, 48), (1, 1000)])
+def bench_log_det(benchmark, batch, n):
+    m = torch.rand(batch, n, n, generator=torch.Generator().manual_seed(0)) / n
+    m, identity = m.to(DEVICE).requires_grad_(), torch.eye(n, device=DEVICE)
+
+    def step(penalty):
+        value = penalty(m)
+        return value.detach(), *torch.autograd.grad(value.sum(), m)
+
+    ours = partial(step, partial(ops.acyclicity, kind="logdet", backend="native"))
+    theirs = partial(step, lambda m: -torch.linalg.slogdet(identity - m)[1])
+    case = f"`acyclicity`, log-det, a batch of {batch} with n={n:,}"
+    _compare(benchmark, case, ours, "`slogdet` with autograd", theirs, None)
+
+
 def bench_mmd(benchmark):
     ours = mmd_step(partial(ops.mmd, backend="native"), 48, device=DEVICE)
     theirs = mmd_step(torch_mmd, 48, device=DEVICE)

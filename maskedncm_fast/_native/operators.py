@@ -57,9 +57,9 @@ def define_operator(
     `gradients` when the gradient must itself be differentiable.
     """
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
-    _library.impl(name, _on_contiguous(cpu), "CPU")
+    _library.impl(name, on_contiguous(cpu), "CPU")
     if cuda:
-        cuda_kernels[name] = _on_contiguous(cuda)
+        cuda_kernels[name] = on_contiguous(cuda)
         _library.impl(name, cuda_kernels[name], "CUDA")
     torch.library.register_fake(f"{_NAMESPACE}::{name}", fake, lib=_library)
     if gradients:
@@ -71,6 +71,24 @@ def define_operator(
     return getattr(getattr(torch.ops, _NAMESPACE), name).default
 
 
+def without_dispatcher(
+    cpu: Callable[..., Tensor], gradients: Gradients, reference: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """An operator's CPU form for plain eager code, where the dispatcher can cost more than it."""
+
+    class Direct(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Tensor:
+            result = cpu(*inputs)
+            _keep(ctx, inputs, result)
+            return result
+
+        backward = staticmethod(_backward(gradients, reference))
+
+    # `Function.apply` only adds the handling of torch.func, which the caller has ruled out.
+    return on_contiguous(super(torch.autograd.Function, Direct).apply)  # type: ignore[misc]
+
+
 def is_transformed() -> bool:
     """Whether forward-mode AD or a `torch.func` transform is running.
 
@@ -79,7 +97,7 @@ def is_transformed() -> bool:
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
-def _on_contiguous(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def on_contiguous(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         return kernel(*[a.contiguous() if isinstance(a, Tensor) else a for a in arguments])
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._subclasses.fake_tensor import is_fake
 
 from .. import _native
@@ -73,6 +74,26 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     if kind == "meta" or tensor.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
         return None
     return torch.get_autocast_dtype(kind)
+
+
+def is_plain_cpu(tensor: Any) -> bool:
+    """Whether this is an ordinary dense tensor on the CPU."""
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+    )
+
+
+def is_eager(tensor: Any) -> bool:
+    """Whether a kernel may read this tensor directly, as nothing is tracing or transforming it."""
+    return (
+        not torch.compiler.is_compiling()
+        and is_plain_cpu(tensor)
+        and not (tensor.is_neg() or is_transformed() or is_functorch_wrapped_tensor(tensor))
+        and not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+    )
 
 
 def should_check_values(name: str, tensor: Tensor) -> bool:

@@ -16,7 +16,7 @@ from maskedncm_fast.ops import _dispatch
 from maskedncm_fast.ops._cuda import self_check
 from maskedncm_fast.reference.valuation_plan import ValuationPlan
 
-OPERATORS = ["masked_attention", "acyclicity", "mmd", "synchronous_valuation"]
+OPERATORS = ["masked_attention", "acyclicity", "log_det_acyclicity", "mmd", "synchronous_valuation"]
 
 
 @pytest.fixture(autouse=True)
@@ -124,6 +124,7 @@ def training_step(device):
         mixed = ops.masked_attention(values, values, values, gate=gate, backend="native")
         loss = ops.mmd(mixed, values + 1, bandwidth=1.0, backend="native")
         loss = loss + ops.acyclicity(gate, backend="native")
+        loss = loss + ops.acyclicity(gate, "logdet", 6.0, backend="native")
         return loss.detach(), *torch.autograd.grad(loss, [*leaves, logits])
 
     return step, [*leaves, logits]
@@ -177,8 +178,9 @@ def test_the_self_check_does_not_use_up_a_users_first_validation(card):
 
 
 def test_empty_inputs_launch_nothing_invalid(emulator):
-    assert ops.acyclicity(torch.ones(0, 70, 70)).shape == (0,)
-    assert ops.acyclicity(torch.ones(2, 0, 0)).tolist() == [0, 0]
+    for kind in ("exp", "logdet"):
+        assert ops.acyclicity(torch.ones(0, 70, 70), kind).shape == (0,)
+        assert ops.acyclicity(torch.ones(2, 0, 0), kind).tolist() == [0, 0]
     assert ops.mmd(torch.ones(0, 3, 2), torch.ones(4, 2), bandwidth=1.0).shape == (0,)
     run, (noise, mask, *layers) = valuation_of("cpu")
     for values in (

@@ -115,6 +115,33 @@ def test_acyclicity_with_huge_weights(device, n, dtype, huge):
 
 
 @pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 1, 1), F32), ((2, 17, 17), F64), ((64, 64), F32), ((2, 65, 65), F64), ((97, 97), F32)],
+    ids=str,
+)
+def test_log_det(device, shape, dtype):
+    run = partial(ops.acyclicity, kind="logdet", s=1.5)
+    assert_parity(device, dtype, run, 1.4 * torch.rand(shape) / shape[-1])
+
+
+@pytest.mark.parametrize("n", [12, 66])
+def test_log_det_at_its_extremes(device, monkeypatch, n):
+    """A faint cycle, a DAG that overflows, two strong cycles, and a negative entry."""
+    monkeypatch.setattr("maskedncm_fast.ops._acyclicity.should_check_values", lambda *_: False)
+    m = torch.zeros(4, n, n)
+    m[0], m[1] = torch.eye(n).roll(1, 1) / 2, torch.full((n, n), 1e20).tril(-1)
+    m[2, 0, 1] = m[2, 1, 0] = m[2, -1, -2] = m[2, -2, -1] = 2**0.5
+    m[3, -1, 0] = -0.1
+    m = m.to(device).requires_grad_()
+    value = ops.acyclicity(m, "logdet", backend="native")
+    want = torch.tensor([-math.log1p(-(0.5**n)), 0, math.inf, math.nan])
+    torch.testing.assert_close(value.detach().cpu(), want, rtol=1e-6, atol=0, equal_nan=True)
+    (gradient,) = torch.autograd.grad(value.sum(), m)
+    assert gradient.isfinite().flatten(1).all(1).tolist() == [True, False, False, False]
+    assert ops.acyclicity(m.detach()[0], "logdet", backend="native") == value[0]
+
+
+@pytest.mark.parametrize(
     ("x", "y", "unbiased", "dtype"),
     [
         ((1, 1), (1, 1), False, F32),

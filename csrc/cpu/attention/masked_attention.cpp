@@ -7,10 +7,15 @@
 // bias         [B or 1, H or 1, A or 1, K]. Minus infinity masks a pair out, even against NaN.
 // Empty rows   Nothing to read, so the output row is zero rather than NaN.
 // Two forms    Each mask is planned once a call: a sparse one as lists, a dense one as products.
+// Listed       `listed_attention` is given the pairs instead, as rising positions in the bias's
+//              shape. Its `bias` is empty or has an entry for each. So has `kept`, dropout's
+//              factors, for one slice after another. Defined by reference.listed_attention.
 // Backward     Recomputes the weights, so the forward pass keeps nothing.
 // Work split   Slices (batch, head), cut into runs of queries when threads outnumber them.
 // Repeatable   The same inputs and thread count give the same bits.
+#include <functional>
 #include <optional>
+#include <tuple>
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
@@ -24,15 +29,24 @@ namespace {
 using namespace attention;
 
 template <class T>
+struct Listed {
+  In<int64_t> positions;
+  In<T> kept;
+};
+
+template <class T>
 struct Problem {
   int64_t batches, heads, bias_batches, bias_heads, bias_size;
   Sizes sizes;
   In<T> q, k, v, bias;
+  std::optional<Listed<T>> listed;
   std::vector<Plan<T>> plans;
+  std::vector<int64_t> bias_starts, kept_starts;  // of each mask and of each slice, then the end
   int64_t parts, grain;  // runs of queries in a slice, and the fewest runs worth a thread
 
-  Problem(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v, In<T> bias, int64_t out_size)
-      : q(q), k(k), v(v), bias(bias) {
+  Problem(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v, In<T> bias,
+          std::optional<Listed<T>> listed, int64_t out_size)
+      : q(q), k(k), v(v), bias(bias), listed(listed) {
     require(shape.size == 9, "a shape has nine extents");
     for (int64_t extent : shape) require(extent > 0 && extent < 1 << 30, "an extent is not valid");
     batches = shape[0], heads = shape[1], bias_batches = shape[6], bias_heads = shape[7];
@@ -44,18 +58,45 @@ struct Problem {
     require(q.size == elements({batches, heads, sizes.queries, sizes.width}) &&
                 k.size == elements({batches, heads, sizes.keys, sizes.width}) &&
                 v.size == elements({batches, heads, sizes.keys, sizes.value_width}) &&
-                out_size == elements({batches, heads, sizes.queries, sizes.value_width}) &&
-                bias.size == elements({bias_batches, bias_heads, bias_size}),
+                out_size == elements({batches, heads, sizes.queries, sizes.value_width}),
             "the shapes disagree");
 
     plans.resize(bias_batches * bias_heads);
-    parallel_for(plans.size(), 1 + 50000 / bias_size, [&](int64_t begin, int64_t end, int) {
-      for (int64_t i = begin; i < end; ++i) plans[i].assign(sizes, &bias[i * bias_size]);
-    });
     parts = std::clamp<int64_t>(thread_count() / (batches * heads), 1, blocks());
+    const int64_t cells = elements({bias_batches, bias_heads, bias_size});
+    for (int64_t start = 0; start <= cells; start += bias_size) bias_starts.push_back(start);
+    listed ? plan_from_list(cells) : plan_from_bias(cells);
     grain = 1 + 1024 * parts / (sizes.queries * (plans[0].is_dense ? 1 + sizes.keys / 8 : 1));
   }
 
+  void plan_from_bias(int64_t cells) {
+    require(bias.size == cells, "the shapes disagree");
+    parallel_for(plans.size(), 1 + 50000 / bias_size, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) plans[i].assign(sizes, &bias[i * bias_size]);
+    });
+  }
+
+  void plan_from_list(int64_t cells) {
+    const auto [positions, kept] = *listed;
+    const int64_t *first = positions.begin(), *last = positions.end();
+    require(
+        bias_size == sizes.queries * sizes.keys && (bias.empty() || bias.size == positions.size),
+        "the shapes disagree");
+    require_indices(positions, cells, "a pair lies outside the mask");
+    require(std::adjacent_find(first, last, std::greater_equal<>()) == last, "pairs must rise");
+    for (int64_t& start : bias_starts) start = std::lower_bound(first, last, start) - first;
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      plans[i].readable.assign(sizes, {first + bias_starts[i], bias_count(i)}, i * bias_size,
+                               bias.empty() ? nullptr : &bias[bias_starts[i]]);
+    }
+    kept_starts.assign(1, 0);
+    for (int64_t run = 0; run < runs(); run += parts) {
+      kept_starts.push_back(kept_starts.back() + bias_count(mask_of(run)));
+    }
+    require(kept.empty() || kept.size == kept_starts.back(), "the shapes disagree");
+  }
+
+  int64_t bias_count(int64_t mask) const { return bias_starts[mask + 1] - bias_starts[mask]; }
   int64_t blocks() const { return (sizes.queries + kQueryBlock - 1) / kQueryBlock; }
   int64_t runs() const { return batches * heads * parts; }
 
@@ -66,12 +107,14 @@ struct Problem {
 
   Slice<T> slice_of(int64_t run) const {
     const int64_t slice = run / parts, part = run % parts;
-    return {blocks() * part / parts * kQueryBlock,
-            std::min(blocks() * (part + 1) / parts * kQueryBlock, sizes.queries),
-            &q[slice * sizes.queries * sizes.width],
-            &k[slice * sizes.keys * sizes.width],
-            &v[slice * sizes.keys * sizes.value_width],
-            &bias[mask_of(run) * bias_size]};
+    Slice<T> own{blocks() * part / parts * kQueryBlock,
+                 std::min(blocks() * (part + 1) / parts * kQueryBlock, sizes.queries),
+                 &q[slice * sizes.queries * sizes.width],
+                 &k[slice * sizes.keys * sizes.width],
+                 &v[slice * sizes.keys * sizes.value_width],
+                 listed ? nullptr : &bias[mask_of(run) * bias_size]};
+    if (listed && !listed->kept.empty()) own.kept = &listed->kept[kept_starts[slice]];
+    return own;
   }
 };
 
@@ -79,21 +122,38 @@ struct Problem {
 template <class T, bool backward>
 class Worker {
  public:
-  explicit Worker(const Sizes& sizes) : sizes_(sizes), any_width_(sizes), usual_width_(sizes) {}
+  explicit Worker(const Sizes& sizes)
+      : sizes_(sizes),
+        any_width_(sizes),
+        odd_width_(sizes),
+        usual_widths_(sizes, sizes, sizes, sizes) {}
 
   void run(const Slice<T>& slice, const Plan<T>& plan) {
     if (plan.is_dense) {
       if (!dense_) dense_.emplace(sizes_, backward);
       run(*dense_, slice, plan);
-    } else if (sizes_.width == kUsualWidth && sizes_.value_width == kUsualWidth) {
-      run(usual_width_, slice, plan.readable);
-    } else {
-      run(any_width_, slice, plan.readable);
+      return;
+    }
+    switch (sizes_.width == sizes_.value_width ? sizes_.width : 0) {
+      case 8:
+        return run(std::get<0>(usual_widths_), slice, plan.readable);
+      case 16:
+        return run(std::get<1>(usual_widths_), slice, plan.readable);
+      case 32:
+        return run(std::get<2>(usual_widths_), slice, plan.readable);
+      case 64:
+        return run(std::get<3>(usual_widths_), slice, plan.readable);
+      default:
+        if (sizes_.width % kLanes<T> && sizes_.width < 4 * kLanes<T>) {
+          return run(odd_width_, slice, plan.readable);
+        }
+        return run(any_width_, slice, plan.readable);
     }
   }
 
  private:
-  static constexpr int kUsualWidth = 32;
+  template <int width>
+  using OfWidth = SparseAttention<T, sizeof(T) == 4 ? width : 0>;
 
   template <class Form, class Mask>
   static void run(Form& form, const Slice<T>& slice, const Mask& mask) {
@@ -102,7 +162,8 @@ class Worker {
 
   Sizes sizes_;
   SparseAttention<T> any_width_;
-  SparseAttention<T, sizeof(T) == 4 ? kUsualWidth : 0> usual_width_;
+  SparseAttention<T, 0, 16 / sizeof(T)> odd_width_;
+  std::tuple<OfWidth<8>, OfWidth<16>, OfWidth<32>, OfWidth<64>> usual_widths_;
   std::optional<DenseAttention<T>> dense_;
 };
 
@@ -124,9 +185,7 @@ void add_into(T* to, const T* from, int64_t size) {
 }
 
 template <class T>
-void masked_attention(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v, In<T> bias,
-                      Out<T> out) {
-  const Problem<T> problem(shape, scale, q, k, v, bias, out.size);
+void forward(const Problem<T>& problem, Out<T> out) {
   const Sizes& sizes = problem.sizes;
   ask_for_huge_pages(out);
   parallel_for(problem.runs(), problem.grain, [&](int64_t begin, int64_t end, int) {
@@ -141,10 +200,9 @@ void masked_attention(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v
 
 // `bias_grad` is empty when it is not wanted.
 template <class T>
-void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v,
-                               In<T> bias, In<T> upstream, Out<T> q_grad, Out<T> k_grad,
-                               Out<T> v_grad, Out<T> bias_grad) {
-  const Problem<T> problem(shape, scale, q, k, v, bias, upstream.size);
+void backward(const Problem<T>& problem, In<T> upstream, Out<T> q_grad, Out<T> k_grad,
+              Out<T> v_grad, Out<T> bias_grad) {
+  const In<T> q = problem.q, k = problem.k, v = problem.v, bias = problem.bias;
   require(q_grad.size == q.size && k_grad.size == k.size && v_grad.size == v.size &&
               (bias_grad.empty() || bias_grad.size == bias.size),
           "a gradient's shape differs from its input's");
@@ -170,8 +228,8 @@ void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k
       std::fill_n(slice.v_grad, v_size, T(0));
       if (!bias_grad.empty()) {
         Aligned<T>& copy = bias_copies[index][problem.mask_of(run)];
-        if (!copy.data()) copy = Aligned<T>(problem.bias_size);
-        slice.bias_grad = copy.data();
+        if (!copy.data()) copy = Aligned<T>(problem.bias_count(problem.mask_of(run)));
+        (problem.listed ? slice.pair_grad : slice.bias_grad) = copy.data();
       }
       worker.run(slice, problem.plans[problem.mask_of(run)]);
     }
@@ -185,9 +243,38 @@ void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k
   for (const std::vector<Aligned<T>>& copies : bias_copies) {
     for (std::size_t mask = 0; mask < copies.size(); ++mask) {
       const T* copy = copies[mask].data();
-      if (copy) add_into(&bias_grad[mask * problem.bias_size], copy, problem.bias_size);
+      if (copy)
+        add_into(bias_grad.data + problem.bias_starts[mask], copy, problem.bias_count(mask));
     }
   }
+}
+
+template <class T>
+void masked_attention(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v, In<T> bias,
+                      Out<T> out) {
+  forward<T>({shape, scale, q, k, v, bias, std::nullopt, out.size}, out);
+}
+
+template <class T>
+void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v,
+                               In<T> bias, In<T> upstream, Out<T> q_grad, Out<T> k_grad,
+                               Out<T> v_grad, Out<T> bias_grad) {
+  backward<T>({shape, scale, q, k, v, bias, std::nullopt, upstream.size}, upstream, q_grad, k_grad,
+              v_grad, bias_grad);
+}
+
+template <class T>
+void listed_attention(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v, In<T> bias,
+                      In<int64_t> positions, In<T> kept, Out<T> out) {
+  forward<T>({shape, scale, q, k, v, bias, Listed<T>{positions, kept}, out.size}, out);
+}
+
+template <class T>
+void listed_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v,
+                               In<T> bias, In<int64_t> positions, In<T> kept, In<T> upstream,
+                               Out<T> q_grad, Out<T> k_grad, Out<T> v_grad, Out<T> bias_grad) {
+  backward<T>({shape, scale, q, k, v, bias, Listed<T>{positions, kept}, upstream.size}, upstream,
+              q_grad, k_grad, v_grad, bias_grad);
 }
 
 }  // namespace
@@ -195,6 +282,10 @@ void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k
 MASKEDNCM_EXPORT(kernel<masked_attention<float>>("masked_attention"),
                  kernel<masked_attention<double>>("masked_attention"),
                  kernel<masked_attention_backward<float>>("masked_attention_backward"),
-                 kernel<masked_attention_backward<double>>("masked_attention_backward"))
+                 kernel<masked_attention_backward<double>>("masked_attention_backward"),
+                 kernel<listed_attention<float>>("listed_attention"),
+                 kernel<listed_attention<double>>("listed_attention"),
+                 kernel<listed_attention_backward<float>>("listed_attention_backward"),
+                 kernel<listed_attention_backward<double>>("listed_attention_backward"))
 
 }  // namespace maskedncm::MASKEDNCM_ISA

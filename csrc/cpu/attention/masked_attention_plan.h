@@ -25,6 +25,9 @@ struct Slice {
   T* out = nullptr;
   const T* upstream = nullptr;
   T *q_grad = nullptr, *k_grad = nullptr, *v_grad = nullptr, *bias_grad = nullptr;
+  // For listed pairs alone, one entry each: dropout's factors, and the bias's gradient.
+  const T* kept = nullptr;
+  T* pair_grad = nullptr;
 };
 
 // The keys that each query from `first` on reads, in CSR form, with their biases.
@@ -50,6 +53,22 @@ struct Readable {
       offsets.push_back(keys.size());
     }
   }
+
+  // From rising positions, at which this mask starts with `origin`. `own_biases` may be null.
+  void assign(const Sizes& sizes, In<int64_t> positions, int64_t origin, const T* own_biases) {
+    first = 0;
+    offsets.assign(sizes.queries + 1, 0);
+    keys.resize(positions.size);
+    for (int64_t a = 0, e = 0; a < sizes.queries; ++a, origin += sizes.keys) {
+      for (; e < positions.size && positions[e] < origin + sizes.keys; ++e) {
+        keys[e] = std::int32_t(positions[e] - origin);
+      }
+      offsets[a + 1] = e;
+    }
+    biases.assign(positions.size, T(0));
+    if (own_biases) std::copy_n(own_biases, positions.size, biases.begin());
+  }
+
   int64_t start(int64_t query) const { return offsets[query - first]; }
 };
 

@@ -6,7 +6,9 @@
 namespace maskedncm::MASKEDNCM_ISA::attention {
 
 // `fixed_width` is the width of q, k and v where it is known when compiling, and 0 elsewhere.
-template <class T, int fixed_width = 0>
+// Rows are read in vectors of `lanes`, since a head may be narrower than the processor's.
+template <class T, int fixed_width = 0,
+          int lanes = fixed_width ? std::min(fixed_width, kLanes<T>) : kLanes<T>>
 class SparseAttention {
  public:
   explicit SparseAttention(const Sizes& sizes) : sizes_(sizes) {}
@@ -16,11 +18,13 @@ class SparseAttention {
     const int64_t value_width = this->value_width();
     for (int64_t a = slice.first; a < slice.last; ++a) {
       const int64_t start = readable.start(a), count = readable.start(a + 1) - start;
-      const T* weights = weights_.data() + (start - base);
+      T* weights = weights_.data() + (start - base);
       fetch_from_next(slice.v, sizes_.keys, a, value_width);
       fetch_from_next(slice.out, sizes_.queries, a, value_width);
-      weighted_sum(slice.out + a * value_width, normaliser(weights, count), weights,
-                   readable.keys.data() + start, count, slice.v, value_width);
+      const T inverse = normaliser(weights, count);
+      for (int64_t e = 0; slice.kept && e < count; ++e) weights[e] *= slice.kept[start + e];
+      weighted_sum(slice.out + a * value_width, inverse, weights, readable.keys.data() + start,
+                   count, slice.v, value_width);
     }
   }
 
@@ -44,21 +48,31 @@ class SparseAttention {
       T mean = 0;
       for (int64_t e = 0; e < count; ++e) {
         weights[e] *= inverse;
-        slopes[e] = dot(upstream, slice.v + keys[e] * value_width, value_width);
+        const T kept = slice.kept ? slice.kept[start + e] : 1;
+        slopes[e] = kept * dot(upstream, slice.v + keys[e] * value_width, value_width);
         mean += weights[e] * slopes[e];
-        add_scaled(slice.v_grad + keys[e] * value_width, weights[e], upstream, value_width);
+        add_scaled(slice.v_grad + keys[e] * value_width, kept * weights[e], upstream, value_width);
       }
       for (int64_t e = 0; e < count; ++e) {
         slopes[e] = weights[e] * (slopes[e] - mean);
         add_scaled(slice.k_grad + keys[e] * width, slopes[e] * scale, slice.q + a * width, width);
         if (slice.bias_grad) slice.bias_grad[a * sizes_.bias_stride + keys[e]] += slopes[e];
+        if (slice.pair_grad) slice.pair_grad[start + e] += slopes[e];
       }
       weighted_sum(slice.q_grad + a * width, scale, slopes, keys, count, slice.k, width);
     }
   }
 
  private:
-  static constexpr int lanes = kLanes<T>;
+  using Row = VectorOf<T, lanes * sizeof(T)>;
+  using Part = typename Row::type;
+
+  static MASKEDNCM_INLINE Part read(const T* from) {
+    return *reinterpret_cast<const typename Row::unaligned*>(from);
+  }
+  static MASKEDNCM_INLINE void write(T* to, Part value) {
+    *reinterpret_cast<typename Row::unaligned*>(to) = value;
+  }
 
   int64_t width() const { return fixed_width ? fixed_width : sizes_.width; }
   int64_t value_width() const { return fixed_width ? fixed_width : sizes_.value_width; }
@@ -75,7 +89,7 @@ class SparseAttention {
   int64_t exponentiate_scores(const Slice<T>& slice, const Readable<T>& readable) {
     const int64_t base = readable.start(slice.first), width = this->width();
     const int64_t pairs = readable.start(slice.last) - base;
-    weights_.resize(round_up(pairs, lanes));
+    weights_.resize(round_up(pairs, kLanes<T>));
     T* scores = weights_.data();
     const std::int32_t* keys = readable.keys.data() + base;
     const T* biases = readable.biases.data() + base;
@@ -91,7 +105,7 @@ class SparseAttention {
       }
       for (int64_t e = start; e < end; ++e) scores[e] -= largest;
     }
-    for (int64_t e = 0; e < pairs; e += lanes) store(scores + e, vector_exp(load(scores + e)));
+    for (int64_t e = 0; e < pairs; e += kLanes<T>) store(scores + e, vector_exp(load(scores + e)));
     return base;
   }
 
@@ -102,9 +116,9 @@ class SparseAttention {
   }
 
   static MASKEDNCM_INLINE T dot(const T* x, const T* y, int64_t size) {
-    Vec<T> sums{};
+    Part sums{};
     int64_t i = 0;
-    _Pragma("GCC unroll 4") for (; i + lanes <= size; i += lanes) sums += load(x + i) * load(y + i);
+    _Pragma("GCC unroll 4") for (; i + lanes <= size; i += lanes) sums += read(x + i) * read(y + i);
     T sum = lane_sum(sums);
     for (; i < size; ++i) sum += x[i] * y[i];
     return sum;
@@ -113,7 +127,7 @@ class SparseAttention {
   static MASKEDNCM_INLINE void add_scaled(T* to, T factor, const T* from, int64_t size) {
     int64_t i = 0;
     _Pragma("GCC unroll 4") for (; i + lanes <= size; i += lanes) {
-      store(to + i, load(to + i) + factor * load(from + i));
+      write(to + i, read(to + i) + factor * read(from + i));
     }
     for (; i < size; ++i) to[i] += factor * from[i];
   }
@@ -126,17 +140,18 @@ class SparseAttention {
     const auto sum_vectors = [&](auto constant) {
       constexpr int vectors = decltype(constant)::value;
       for (; i + vectors * lanes <= size; i += vectors * lanes) {
-        Vec<T> sums[vectors] = {};
+        Part sums[vectors] = {};
         for (int64_t e = 0; e < count; ++e) {
           const T* row = rows + keys[e] * size + i;
           MASKEDNCM_UNROLL
-          for (int j = 0; j < vectors; ++j) sums[j] += weights[e] * load(row + j * lanes);
+          for (int j = 0; j < vectors; ++j) sums[j] += weights[e] * read(row + j * lanes);
         }
         MASKEDNCM_UNROLL
-        for (int j = 0; j < vectors; ++j) store(to + i + j * lanes, factor * sums[j]);
+        for (int j = 0; j < vectors; ++j) write(to + i + j * lanes, factor * sums[j]);
       }
     };
     sum_vectors(std::integral_constant<int, 4>{});
+    sum_vectors(std::integral_constant<int, 2>{});
     sum_vectors(std::integral_constant<int, 1>{});
     for (; i < size; ++i) {
       T sum = 0;

@@ -7,11 +7,14 @@
 //              gradient is block triangular in each connected part, and zero between parts.
 // Not finite   NaN anywhere in a matrix gives NaN. A block that overflows gives infinity. Where
 //              exp(m) overflows, even between blocks, that part's gradient is infinite.
+// Quick form   In float64, `quick_acyclicity` keeps the digits of the value and of the gradient as
+// a
+//              whole, but not those of the gradient's faintest entries.
 // Work split   Over the batch or, for a lone large matrix, over the rows of each product.
 #include <numeric>
 #include <vector>
 
-#include "cpu/discovery/matrix_exponential.h"
+#include "cpu/discovery/quick_exponential.h"
 
 namespace maskedncm::MASKEDNCM_ISA {
 namespace {
@@ -100,7 +103,7 @@ class BlockOrder {
   }
 };
 
-template <class T>
+template <class T, bool quick>
 class Acyclicity {
  public:
   explicit Acyclicity(int64_t n)
@@ -115,7 +118,7 @@ class Acyclicity {
 
   // `gradient` may be null.
   T operator()(const T* m, T* gradient) {
-    if (n_ <= kAlwaysDense && exponentiate(m, all_.data(), n_, {})) {
+    if ((n_ <= kAlwaysDense || has_hub(m)) && exponentiate(m, all_.data(), n_, {})) {
       if (gradient) scatter(all_.data(), n_, gradient);
       return T(trace(n_));
     }
@@ -141,14 +144,35 @@ class Acyclicity {
   std::vector<int64_t> all_, begin_, end_;
   Aligned<T> part_, scratch_;
 
+  // Whether node 0 has an arc to and from every other, which makes them all one block.
+  bool has_hub(const T* m) const {
+    for (int64_t i = 1; i < n_; ++i) {
+      if (m[i] == 0 || m[i * n_] == 0) return false;
+    }
+    return true;
+  }
+
   // part_ = exp(m restricted to these nodes) - I, unless that is not finite.
   bool exponentiate(const T* m, const int64_t* nodes, int64_t count, DiagonalBlocks blocks) {
     if (count == 1) return std::isfinite(part_[0] = std::expm1(m[nodes[0] * (n_ + 1)]));
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t j = 0; j < count; ++j) part_[i * count + j] = m[nodes[i] * n_ + nodes[j]];
+    T* part = part_.data();
+    if (nodes != all_.data()) {
+      for (int64_t i = 0; i < count; ++i) {
+        const T* row = m + nodes[i] * n_;
+        _Pragma("GCC unroll 4") for (int64_t j = 0; j < count; ++j) {
+          part[i * count + j] = row[nodes[j]];
+        }
+      }
+      m = part;
     }
-    return exp_minus_identity(count, part_.data(), count, part_.data(), count, scratch_.data(),
-                              blocks);
+    if constexpr (quick) {
+      bool triangular = blocks.end;
+      for (int64_t i = 0; triangular && i < count; ++i) triangular = blocks.end[i] == i + 1;
+      if (quick_exp_minus_identity(count, m, part, scratch_.data(), blocks, triangular)) {
+        return true;
+      }
+    }
+    return exp_minus_identity(count, m, count, part, count, scratch_.data(), blocks);
   }
 
   double trace(int64_t count) const {
@@ -160,7 +184,8 @@ class Acyclicity {
   void scatter(const int64_t* nodes, int64_t count, T* gradient) const {
     for (int64_t j = 0; j < count; ++j) {
       T* row = gradient + nodes[j] * n_;
-      for (int64_t i = 0; i < count; ++i) row[nodes[i]] = part_[i * count + j];
+      const T* column = &part_[j];
+      _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; ++i) row[nodes[i]] = column[i * count];
       row[nodes[j]] += 1;
     }
   }
@@ -190,14 +215,14 @@ class Acyclicity {
   }
 };
 
-template <class T>
+template <class T, bool quick = false>
 void acyclicity(In<T> m, int64_t n, Out<T> value, Out<T> gradient) {
   require(m.size == elements({value.size, n, n}) && (gradient.empty() || gradient.size == m.size),
           "the shapes disagree");
   if (value.empty()) return;
   const int64_t grain = int64_t(1e5 / (double(n) * n * n + 500)) + 1;
   parallel_for(value.size, grain, [&](int64_t begin, int64_t end, int) {
-    Acyclicity<T> penalty(n);
+    Acyclicity<T, quick> penalty(n);
     for (int64_t i = begin; i < end; ++i) {
       value[i] = penalty(m.data + i * n * n, gradient.empty() ? nullptr : &gradient[i * n * n]);
     }
@@ -206,6 +231,7 @@ void acyclicity(In<T> m, int64_t n, Out<T> value, Out<T> gradient) {
 
 }  // namespace
 
-MASKEDNCM_EXPORT(kernel<acyclicity<float>>("acyclicity"), kernel<acyclicity<double>>("acyclicity"))
+MASKEDNCM_EXPORT(kernel<acyclicity<float>>("acyclicity"), kernel<acyclicity<double>>("acyclicity"),
+                 kernel<acyclicity<double, true>>("quick_acyclicity"))
 
 }  // namespace maskedncm::MASKEDNCM_ISA

@@ -90,6 +90,16 @@ void add_product(int64_t n, int64_t stride, DiagonalBlocks blocks, const T* a, c
   });
 }
 
+// Returns false, with `out` untouched, unless every entry is finite.
+template <class T>
+bool copy_if_finite(int64_t n, const T* from, int64_t stride, T* out, int64_t out_stride) {
+  Vec<T> nan_unless_finite{};
+  for (int64_t i = 0; i < n * stride; i += kLanes<T>) nan_unless_finite += load(from + i) * T(0);
+  if (lane_sum(nan_unless_finite) != 0) return false;
+  for (int64_t row = 0; row < n; ++row) std::copy_n(from + row * stride, n, out + row * out_stride);
+  return true;
+}
+
 }  // namespace exponential
 
 // How many elements of scratch exp_minus_identity needs for matrices of up to n rows.
@@ -161,11 +171,7 @@ bool exp_minus_identity(int64_t n, const T* m, int64_t m_stride, T* out, int64_t
     add_to_sum(x);
   }
 
-  Vec<T> nan_unless_finite{};
-  each_vector([&](int64_t i) { nan_unless_finite += load(sum + i) * T(0); });
-  if (lane_sum(nan_unless_finite) != 0) return false;
-  for (int64_t row = 0; row < n; ++row) std::copy_n(sum + row * stride, n, out + row * out_stride);
-  return true;
+  return copy_if_finite(n, sum, stride, out, out_stride);
 }
 
 }  // namespace maskedncm::MASKEDNCM_ISA

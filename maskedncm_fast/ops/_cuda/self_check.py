@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ... import ops
 from ..._native import cuda
-from ...reference.valuation_plan import ValuationPlan
 
 # The largest error allowed, as a share of a result's largest entry.
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-10}
@@ -131,6 +130,12 @@ def _acyclicity_cases(generator: torch.Generator) -> Iterator[Case]:
         yield Case(ops.acyclicity, [_normal(generator, *shape).square() / shape[-1]])
 
 
+def _log_det_cases(generator: torch.Generator) -> Iterator[Case]:
+    for shape in [(2, 5, 5), (20, 20), (40, 40), (64, 64), (70, 70)]:
+        m = _normal(generator, *shape).square() / shape[-1]
+        yield Case(partial(ops.acyclicity, kind="logdet", s=2.0), [m])
+
+
 def _mmd_cases(generator: torch.Generator) -> Iterator[Case]:
     inputs = [_normal(generator, 70, 18), _normal(generator, 9, 18) + 1]
     yield Case(partial(ops.mmd, bandwidth=4.0), inputs)
@@ -139,7 +144,7 @@ def _mmd_cases(generator: torch.Generator) -> Iterator[Case]:
 def _valuation_cases(generator: torch.Generator) -> Iterator[Case]:
     def run(noise: Tensor, mask: Tensor, held: Tensor, *layers: Tensor, backend: Any) -> Tensor:
         outputs = ["sigmoid", "softmax", "tanh"]
-        plan = ValuationPlan(mask, depth=2, widths=[1, 2, 1], output=outputs, intervened=[2])
+        plan = ops.ValuationPlan(mask, depth=2, widths=[1, 2, 1], output=outputs, intervened=[2])
         options: dict[str, Any] = {"plan": plan, "do": {2: held}, "activation": "tanh"}
         return ops.synchronous_valuation(
             noise, mask, layers[:3], layers[3:], backend=backend, **options
@@ -154,6 +159,7 @@ def _valuation_cases(generator: torch.Generator) -> Iterator[Case]:
 _CASES = {
     "masked_attention": _attention_cases,
     "acyclicity": _acyclicity_cases,
+    "log_det_acyclicity": _log_det_cases,
     "mmd": _mmd_cases,
     "synchronous_valuation": _valuation_cases,
 }

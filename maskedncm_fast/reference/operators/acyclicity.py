@@ -1,4 +1,4 @@
-"""The acyclicity penalty of NOTEARS, in a form that keeps its digits."""
+"""The acyclicity penalties of NOTEARS and DAGMA, in forms that keep their digits."""
 
 import math
 from typing import Any
@@ -9,7 +9,47 @@ from torch import Tensor
 _DEGREE = 10
 
 
-def acyclicity(m: Tensor) -> Tensor:
+def acyclicity(m: Tensor, kind: str = "exp", s: float = 1.0) -> Tensor:
+    """The penalty that `ops.acyclicity` describes."""
+    return {"exp": exp_acyclicity, "logdet": lambda m: log_det_acyclicity(m, s)}[kind](m)
+
+
+def log_det_acyclicity(m: Tensor, s: float) -> Tensor:
+    """-log det(I - m / s) for m >= 0, and infinity unless the spectral radius is under s."""
+    if m.shape[-1] == 0:
+        return m.sum((-2, -1))
+    loops, _ = _eliminated(_capped(m / s))
+    value = -torch.log1p(-loops).sum(-1)
+    is_valid, converges = (m >= 0).flatten(-2).all(-1), (loops < 1).all(-1)
+    fault = torch.where(is_valid, torch.where(converges, 0.0, math.inf), math.nan).to(m.dtype)
+    # The fault is multiplied by a function of m, so that the gradient is not finite either.
+    return torch.where(fault == 0, value, fault * (1 + m.sum((-2, -1))))
+
+
+def _eliminated(a: Tensor) -> tuple[Tensor, Tensor]:
+    """1 less each pivot of I - a, and the sum over all walks, (I - a)^-1 - I, by halves.
+
+    Nothing is subtracted, so faint cycles keep their digits.
+    """
+    if a.shape[-1] == 1:
+        return a[..., 0], a / (1 - a)
+    half = a.shape[-1] // 2
+    out, back = a[..., :half, half:], a[..., half:, :half]
+    first_loops, first = _eliminated(a[..., :half, :half])
+    out, returning = _capped(out + first @ out), _capped(back + back @ first)
+    second_loops, second = _eliminated(_capped(a[..., half:, half:] + back @ out))
+    out = _capped(out + out @ second)
+    top = torch.cat([first + out @ returning, out], -1)
+    bottom = torch.cat([returning + second @ returning, second], -1)
+    return torch.cat([first_loops, second_loops], -1), _capped(torch.cat([top, bottom], -2))
+
+
+def _capped(walks: Tensor) -> Tensor:
+    """An overflow is held at the largest number, so that it still vanishes against a zero."""
+    return walks.clamp(max=torch.finfo(walks.dtype).max)
+
+
+def exp_acyclicity(m: Tensor) -> Tensor:
     """tr(exp(m)) - n for m of shape [..., n, n]. NaN gives NaN, and overflow gives infinity."""
     # Subtracting n afterwards would cancel away a faint, long cycle.
     value = _trace(exp_minus_identity(m))

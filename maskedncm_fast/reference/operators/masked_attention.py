@@ -37,7 +37,10 @@ def score_bias(q: Tensor, mask: Tensor | None, gate: Tensor | None) -> Tensor:
     return bias
 
 
-def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None) -> Tensor:
+def biased_attention(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None, kept: Tensor | None = None
+) -> Tensor:
+    """`kept` holds dropout's factors, which multiply the weights."""
     bias = bias.expand(*bias.shape[:-2], q.shape[-2], k.shape[-2])
     readable = bias != -math.inf
     reads_any = readable.any(-1, keepdim=True)
@@ -51,6 +54,7 @@ def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float
 
     scores = torch.where(readable, scores, torch.where(reads_any, -math.inf, 0.0))
     weights = torch.where(readable, scores.softmax(-1), 0.0).to(v.dtype)
+    weights = weights if kept is None else weights * kept
     spoiled = readable.to(v.dtype) @ v_faults.to(v.dtype) > 0
     out = weights @ v + torch.where(spoiled, math.nan, 0.0).to(v.dtype)
     return torch.where(reads_any, out, 0.0)

@@ -1,0 +1,117 @@
+"""torch's attention function, run on listed pairs where that is faster."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._attention_mask import AttentionMask
+from ._attention_shapes import can_be_listed, leading_shape
+from ._dispatch import autocast_dtype, is_plain_cpu
+from ._listed_attention import dropout_factors, listed_attention, sparse_pairs
+
+# torch computes about this many scores in the time that the kernel takes to start.
+_STARTING_COST = 2**15
+FEWEST_SCORES = _STARTING_COST + 1
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | AttentionMask | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.scaled_dot_product_attention`, faster on the CPU under a sparse mask.
+
+    The arguments, results and errors are torch's, and `attn_mask` may also be an `AttentionMask`.
+    Every call that the kernel would not speed up is passed on to torch. Dropout draws from torch's
+    generator and has torch's distribution, but one seed does not drop the same pairs in both.
+    """
+    if attn_mask is not None and is_causal is False:
+        out = _by_kernel(query, key, value, attn_mask, dropout_p, scale, enable_gqa)
+        if out is not None:
+            return out
+    if isinstance(attn_mask, AttentionMask) and isinstance(query, Tensor):
+        attn_mask = dense_for(attn_mask, query)
+    return torch.nn.functional.scaled_dot_product_attention(
+        query,
+        key,
+        value,
+        attn_mask,
+        dropout_p,
+        is_causal,
+        scale=scale,
+        enable_gqa=enable_gqa,  # type: ignore[arg-type]
+    )
+
+
+def dense_for(mask: AttentionMask, query: Tensor) -> Tensor:
+    dense = mask._dense_on(query.device)
+    return dense if dense.dtype == torch.bool else dense.to(query.dtype)
+
+
+def density_worth_listing(query: Tensor, scores: int, dropout_p: float) -> float:
+    """The share of a mask's pairs under which the kernel beats torch, with room to spare."""
+    if dropout_p:  # torch then stores every score, and draws a number for each
+        return (1 - _STARTING_COST / 2 / scores) / 4
+    is_half = query.itemsize == 2 or autocast_dtype(query)  # torch may have matrix units for these
+    return (1 - _STARTING_COST / scores) / (64 if is_half else 12)
+
+
+def _by_kernel(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, dropout_p: Any, scale: Any, enable_gqa: Any
+) -> Tensor | None:
+    """None where torch is faster, and for anything that torch may refuse."""
+    if not (is_plain_cpu(q) and is_plain_cpu(k) and q.ndim >= 2 and k.ndim >= 2 and q.numel()):
+        return None
+    scores = q.numel() // q.shape[-1] * k.shape[-2]
+    if scores < FEWEST_SCORES:
+        return None
+    if not (_are_usual(q, k, v, mask) and _are_usual_numbers(dropout_p, scale)):
+        return None
+    pairs = sparse_pairs(mask, density_worth_listing(q, scores, dropout_p))
+    if pairs is None:
+        return None
+    if enable_gqa:
+        if (
+            min(q.ndim, k.ndim, v.ndim) < 3
+            or q.shape[-3] % k.shape[-3]
+            or q.shape[-3] % v.shape[-3]
+        ):
+            return None
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    leading = leading_shape(q, k, v)
+    if leading is None or not can_be_listed(mask.shape, (*leading, q.shape[-2], k.shape[-2])):
+        return None
+    kept = dropout_factors(q, pairs, leading, dropout_p)
+    dtype, scale = autocast_dtype(q) or q.dtype, None if scale is None else float(scale)
+    out = listed_attention(q, k, v, pairs, leading, dtype, scale, kept)
+    # Without dropout, torch lays its result out like the query, and callers' `view`s rely on that.
+    if not (dropout_p or q.is_contiguous()) and q.ndim == 4 and out.shape == q.shape:
+        return torch.empty_like(q, dtype=dtype).copy_(out)
+    return out
+
+
+def _are_usual(q: Tensor, k: Tensor, v: Any, mask: Any) -> bool:
+    if not (is_plain_cpu(v) and q.is_floating_point() and q.itemsize >= 2):
+        return False
+    if isinstance(mask, AttentionMask):
+        mask_fits = True
+    else:
+        mask_fits = is_plain_cpu(mask) and mask.dtype in (torch.bool, torch.float32, q.dtype)
+    if not (
+        mask_fits and k.numel() and v.numel() and mask.shape[-2:] == (q.shape[-2], k.shape[-2])
+    ):
+        return False
+    return q.dtype == k.dtype == v.dtype
+
+
+def _are_usual_numbers(dropout_p: Any, scale: Any) -> bool:
+    is_scale = scale is None or (isinstance(scale, int | float) and -math.inf < scale < math.inf)
+    return is_scale and isinstance(dropout_p, int | float) and 0 <= dropout_p < 1
