@@ -1,8 +1,13 @@
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 import harness
 import maskedncm_fast as mf
+from discovery_cases import CASES, distance
+from discovery_methods import by_flop
 
 # Run apart, so that the peak is this job's own. It prints seconds, and megabytes above the input.
 _LARGE_RUN = """
@@ -21,6 +26,16 @@ found = discover(simulation.data).graph
 seconds = time.perf_counter() - start
 assert len({*found.directed} ^ {*simulation.truth.graph.directed}) <= 9
 print(seconds, megabytes("VmHWM") - before)
+"""
+_WIDE_RUN = """
+import resource, time, warnings
+import maskedncm_fast as mf
+from discovery_cases import CASES, distance
+
+warnings.simplefilter("ignore")
+table, truth = CASES["300 columns"](500)
+errors = distance(mf.discover(table).graph, truth)
+print(errors, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000, time.process_time())
 """
 
 
@@ -52,3 +67,26 @@ def bench_discover_on_many_rows():
     harness.report(measure, large / small, at_most=12, unit="x", detail=times)
     measure = "`discover` on 10^6 rows of 30 variables: peak memory above the input"
     harness.report(measure, memory, at_most=300, unit=" MB")
+
+
+def bench_discover_against_flop(compare):
+    pytest.importorskip("flopsearch")
+    table, truth = CASES["Linear Gaussian, 50 nodes"](500)
+    assert distance(mf.discover(table).graph, truth) <= 3
+    compare(
+        "`discover` on a linear Gaussian graph of 50 nodes and 200 arcs, against FLOP",
+        lambda: mf.discover(table),
+        {"FLOP": lambda: by_flop(table, 0)},
+        at_least=0.5,
+        rounds=3,
+        warm_up=False,
+    )
+
+
+def bench_discover_on_many_columns():
+    folder = Path(__file__).parent
+    output = subprocess.check_output([sys.executable, "-c", _WIDE_RUN], cwd=folder)
+    errors, megabytes, seconds = map(float, output.split())
+    measure = "`discover` on 300 columns, 5,000 rows and 300 arcs"
+    harness.report(f"{measure}: SHD", errors, at_most=30, detail=harness.duration(seconds))
+    harness.report(f"{measure}: peak memory", megabytes, at_most=1000, unit=" MB")

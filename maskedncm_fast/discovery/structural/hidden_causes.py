@@ -8,7 +8,7 @@ Leads are counted in prices of an arc.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _AHEAD, _BEHIND, _BEATEN = 0.25, -1.5, -3.0
 # Just under the one arc that a true hidden cause saves, since two arcs can nearly cancel by chance.
 _BEYOND_AN_ARC = 0.75
 _LEAST_PLAIN_ARCS, _LINES_A_CURVE = 2, 4
+_RESIDUALS_KEPT = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,9 @@ def earned_edges(
     Some can only tie. One at a variable with no parents has the likelihood of an arrow from it
     whose noise is uneven. The other contests then show which of the two these data hold.
     """
-    residual = cache(lambda v: families.regressor(mixed.sampled_residuals(v)[0]))
+    residual = lru_cache(_RESIDUALS_KEPT)(
+        lambda v: families.regressor(mixed.sampled_residuals(v)[0])
+    )
     contests = []
     for variable in np.flatnonzero((mixed.links & precedes(dag.order)).any(axis=0)).tolist():
         contests.append(Contest(families, dag, mixed, residual, variable))
