@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -37,7 +38,7 @@ def fit_family(
     backend: ChosenBackend,
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The loss per row, each candidate's terms as (mean, scale, products), and the noise."""
-    arguments = (
+    arguments: tuple[Any, ...] = (
         *vars(regressors).values(),
         *(candidates, prices, interacts, target, classes, penalty),
         *quantile_plan(len(target)),

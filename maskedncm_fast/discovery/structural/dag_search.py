@@ -93,7 +93,7 @@ class OrderedDag:
             order, families, loss, turned = self.order.copy(), self.families.copy(), self.loss, []
             for _ in range(_STEPS):
                 arcs = random.permutation(np.argwhere(self.arcs())).tolist()
-                free = (arc for arc in arcs if self._is_free_to_turn(*arc, self._scores.price))
+                free = ((u, v) for u, v in arcs if self._is_free_to_turn(u, v, self._scores.price))
                 if not (arc := next(free, None)):
                     break
                 self._turn(*arc)

@@ -103,7 +103,7 @@ class Contest:
 
     def outright_winners(self) -> list[int]:
         """The spouses that pay a whole price, where the parents may also multiply or scale."""
-        has_parents = self._mixed.levels.any(axis=1)
+        has_parents = np.asarray(self._mixed.levels.any(axis=1))
         if not has_parents[self.spouses].any():
             return []
         fit = self._fitted(self._parents, self.spouses, additive=False)
@@ -132,8 +132,12 @@ class Contest:
 
 
 def is_mostly_straight(dag: OrderedDag, mixed: MixedFit) -> bool:
-    """Judged by the DAG's arcs that no hidden cause lays claim to."""
-    _, straight, curved = np.bincount(dag.levels()[~mixed.links], minlength=3)
+    """Judged by the DAG's arcs that no hidden cause lays claim to, if there are any."""
+    levels = dag.levels()
+    unclaimed = levels * ~mixed.links
+    _, straight, curved = np.bincount(
+        (unclaimed if unclaimed.any() else levels).ravel(), minlength=3
+    )
     return bool(straight >= 2 * curved)
 
 
@@ -183,7 +187,8 @@ def _ties_suffice(
 
     It does if it leaves one dependent, or would have to be called on at several causes.
     """
-    if not tied or (dag.arcs() & ~mixed.links).sum() < _LEAST_PLAIN_ARCS:
+    # A curve with even noise is better evidence of that than a line, and its level counts double.
+    if not tied or dag.levels()[~mixed.links].sum() < _LEAST_PLAIN_ARCS:
         return False
     excess = misfit.excess([family.parents for family in dag.families], shapes=True)
     return len({cause for cause, _ in tied}) > 1 or any(excess[pair] > 1 for pair in tied)

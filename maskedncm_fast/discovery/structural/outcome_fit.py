@@ -102,7 +102,8 @@ class OutcomeFitter:
 
     def _call(self, target: np.ndarray, classes: int, candidates: Candidates) -> Fit:
         settings = self.penalty, self.curved, self.backend
-        return Fit(*fit_family(*vars(candidates).values(), target, classes, *settings))
+        offer = candidates.regressors, candidates.places, candidates.prices, candidates.interacts
+        return Fit(*fit_family(*offer, target, classes, *settings))
 
     def _fit_censored(
         self, outcome: Outcome, candidates: Candidates, sizes: Sequence[int], staged: Fit

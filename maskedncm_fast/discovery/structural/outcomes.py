@@ -85,7 +85,8 @@ def has_few_values(values: np.ndarray) -> bool:
 
 
 def _questions(codes: np.ndarray, asked: np.ndarray) -> list[Stage]:
-    stages, rows = [], np.arange(len(codes))
+    stages: list[Stage] = []
+    rows = np.arange(len(codes))
     for code in asked:
         answers = codes[rows] == code
         if len(rows) >= _LEAST_ROWS:
