@@ -64,7 +64,8 @@ def main():
         tasks = [(kind, options.columns, options.rows, 100 + n) for n in range(options.sets)]
         means = np.mean([[measured_in(side, *task) for side in sides] for task in tasks], axis=0)
         cells = [f"{took:.2f} s, {distance:.1f}, {peak:.0f} MB" for took, distance, peak in means]
-        print(f"| {kind} | {' | '.join(cells)} | {means[-1, 0] / means[0, 0]:.1f}x |", flush=True)
+        gain = "" if options.no_release else f"{means[1, 0] / means[0, 0]:.1f}x"
+        print(f"| {kind} | {' | '.join(cells)} | {gain} |", flush=True)
 
 
 if __name__ == "__main__":
