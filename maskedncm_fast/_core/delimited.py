@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -28,28 +28,40 @@ def find_separator(text: str) -> str:
     lines = [
         line for line in _QUOTED.sub("x", text[: 2**18]).split("\n", 200)[:200] if line.strip()
     ]
-    lines = [line[:2000] for line in lines if not line.startswith("#")] or lines
+    lines = [line for line in lines if not line.startswith("#")] or lines
     candidates = _candidates(lines)
     if len(candidates) < 2:  # as in most files, which are spared the 0.2 s of importing clevercsv
         return candidates or SPACES
     from clevercsv import Sniffer
 
+    sample = "\n".join(line[:2000] for line in lines[:15] + lines[15:][-15:])
     # Our only quote is the double one, and a backslash escapes nothing.
-    sample = re.sub(r"['~\\]", "x", "\n".join(lines[:15] + lines[15:][-15:]))
-    dialect = Sniffer().sniff(sample, candidates)
+    dialect = Sniffer().sniff(re.sub(r"['~\\]", "x", sample), candidates)
     return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
 
 
 def _candidates(lines: list[str]) -> str:
-    """The separators that every line has equally often, or else that most have, or else any."""
-    counts = {s: [line.count(s) for line in lines if s in line] for s in SEPARATORS}
-    regular = [s for s, own in counts.items() if len(own) == len(lines) and len(set(own)) == 1]
-    common = [s for s, own in counts.items() if 2 * len(own) > len(lines)]
-    found = "".join(regular or common or filter(counts.get, counts))
+    """The separators that give the most lines one width.
+
+    Offered all of them, clevercsv splits titles at their spaces and numbers at decimal commas.
+    """
+
+    def agreement(counts: Iterable[int]) -> int:
+        return max(Counter(filter(None, counts)).values(), default=0)
+
+    scores = {s: agreement(line.count(s) for line in lines) for s in SEPARATORS}
+    best = max(scores.values())
+    found = "".join(s for s in SEPARATORS if scores[s] == best > 0)
+    # Under a header such as "mass, kg;height, m", decimal commas are as regular as the separator.
+    found = found.removesuffix(",") or found
+    if found == "," and best < len(lines):  # commas in titles may have tipped the count
+        found += "".join(s for s in SEPARATORS[:-1] if s in lines[-1] and 2 * scores[s] > best)
     # Spaces are usual inside cells, so they compete only with decimal commas and with strays.
     only_in_numbers = found == "," and not any(re.search(r"\D,|,\D", line) for line in lines)
-    is_doubtful = found and (only_in_numbers or not common)
-    return found + SPACES if is_doubtful and SPACES in lines[-1] else found
+    if found and (only_in_numbers or 2 * best < len(lines)) and SPACES in lines[-1].strip():
+        spaced = agreement(len(line.split()) - 1 for line in lines)
+        return SPACES if spaced > best else found + SPACES * (only_in_numbers and spaced == best)
+    return found
 
 
 def find_header(rows: Sequence[Sequence[str]], names: Iterable[str], least: int = 1) -> int | None:

@@ -79,6 +79,7 @@ def is_ascii_text(content: bytes) -> bool:
 def detect_encoding(content: bytes) -> str:
     import chardet
 
+    content = content.replace(b"\x1a", b"\n")  # DOS's last byte makes a short text look binary
     found = chardet.detect(
         content, max_bytes=len(content), include_encodings=_ENCODINGS, prefer_superset=True
     )

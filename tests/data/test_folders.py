@@ -137,3 +137,12 @@ def test_labels_that_look_alike_stay_apart(tmp_path, labels, layout, executor, m
     assert sorted(mf.read_table(file)["x"]) == sorted(labels)
     query = mf.Query({"y": 1}, do={"x": labels[1]})
     assert mf.bound(file, "x -> y", query, method="exact", executor=executor).lower == 1
+
+
+def test_a_file_with_only_a_digit_in_its_name_is_no_part(tmp_path):
+    ROWS.to_csv(tmp_path / "may.csv", index=False)
+    ROWS.to_csv(tmp_path / "part-m-00000", index=False)
+    (tmp_path / "SHA256SUMS").write_text("3a7bd3e2  may.csv\n9f86d081  part-m-00000\n")
+    (tmp_path / "notes2020").write_text("Measured daily\nat noon\n")
+    with pytest.warns(mf.MaskedNCMWarning, match=r"not 'notes2020'\."):
+        assert len(mf.read_table(tmp_path)) == 10

@@ -313,3 +313,27 @@ def test_plain_files_import_no_detector(tmp_path):
     script = f"import maskedncm_fast as mf, sys; mf.read_table({str(path)!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"chardet", "clevercsv", "torch"}.intersection(modules)
+
+
+@pytest.mark.filterwarnings("ignore::maskedncm_fast.MaskedNCMWarning")
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (
+            b"mass, kg;height, m\n1,5;2,5\n3,5;4,5\n",
+            {"mass, kg": [1.5, 3.5], "height, m": [2.5, 4.5]},
+        ),
+        (b"Field trial\nMay 2020\nsoil, dose\nwet, 1\n", {"soil": ["wet"], "dose": [1]}),
+        (
+            b"Field trial\nMay 2020\nsoil,city\nwet,New York\n",
+            {"soil": ["wet"], "city": ["New York"]},
+        ),
+        (b"Trial\n\nsoil dose\n" + b"wet 1,5\n" * 30, {"soil": ["wet"] * 30, "dose": [1.5] * 30}),
+        (b"a,b\n<5,<1\n7,8\n9,8\n6,2\n", {"a": ["<5", "7", "9", "6"], "b": ["<1", "8", "8", "2"]}),
+        (b"a,b\r\n1,caf\xe9\r\n\x1a", {"a": [1], "b": ["café"]}),
+    ],
+    ids=["commas in names", "title, spaces", "title, city", "title, R", "censored", "DOS"],
+)
+def test_commas_spaces_and_signs_do_not_move_the_table(tmp_path, content, expected):
+    (tmp_path / "t.csv").write_bytes(content)
+    assert mf.read_table(tmp_path / "t.csv").to_dict("list") == expected

@@ -51,8 +51,8 @@ def _explained_failures() -> Iterator[None]:
         raise
     except Exception as error:  # pandas passes on whatever its engines raise
         raise DataError(
-            f"This is no .xlsx or .xls workbook, or it is damaged or has a password ({error}). "
-            "Save it again or, if it is a zip archive, unpack it."
+            f"This cannot be read as a workbook ({error}). If it is a zip archive, unpack it. "
+            "Otherwise, save it again as .xlsx with no password."
         ) from None
 
 

@@ -19,10 +19,12 @@ from .table_file import TableFile
 
 _PART_SUFFIX = r"\.(csv|tsv|parquet|parq|pq|arrow|feather)"
 _PACKED = r"(\.(gz|bz2|xz|zst|snappy))?$"
-# Hive and Trino number their parts and give them no suffix.
-_PART = re.compile(rf"{_PART_SUFFIX}(\.|$)|^[^.]*\d[^.]*{_PACKED}", re.IGNORECASE)
+# Hive, Trino and Hadoop give their parts no suffix, and names such as 000000_0 or part-m-00000.
+_PART = re.compile(rf"{_PART_SUFFIX}(\.|$)|^((part|data)[^.\d]*)?\d[^.]*{_PACKED}", re.IGNORECASE)
 _LEFTOVER = re.compile(r"\.(bak|backup|old|orig|tmp|crc|md5|sha256)$", re.IGNORECASE)
-_OTHER_TABLE = re.compile(rf"\.(txt|tab|dat|xlsx?|dta|sav|sas7bdat|xpt|orc|avro){_PACKED}", re.I)
+_OTHER_TABLE = re.compile(
+    rf"(\.(txt|tab|dat|xlsx?|dta|sav|sas7bdat|xpt|orc|avro)|^[^.]*\d[^.]*(?<!sums)){_PACKED}", re.I
+)
 _PART_BYTES = 2**22
 _MOST_PARTS_OF_A_FILE = 256  # each one reads the file's footer again
 

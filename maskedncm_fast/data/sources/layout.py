@@ -17,6 +17,7 @@ TextRows = list[list[str]]
 
 _HEADER_WITHIN = 100  # rows from the top
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+_BEYOND_LIMIT = re.compile(r"[<>]=? ?[\d.,]+")  # as a laboratory reports <0.5
 
 
 @dataclass(frozen=True)
@@ -235,6 +236,8 @@ def _is_units(row: list[str], below: TextRows) -> bool:
     columns = zip(row, zip(*below, strict=True), strict=True)
     written = [(cell, column) for cell, column in columns if not is_missing(cell)]
     if not written or any(not holds_words([cell]) or cell in column for cell, column in written):
+        return False
+    if any(_BEYOND_LIMIT.fullmatch(cell) for cell, _ in written):
         return False
     over_numbers = sum(any(column) and not holds_words(column) for _, column in written)
     numeric = sum(any(c) and not holds_words(c) for c in zip(*below, strict=True))
