@@ -19,7 +19,7 @@ from .pdag import Arc, Pdag
 MOST_SOURCES = 50_000
 
 # Nodes joined by undirected edges. In a closed graph, each part is oriented independently.
-Part = frozenset[int]
+NodeSet = frozenset[int]
 
 
 class UncountableError(GraphError):
@@ -29,9 +29,9 @@ class UncountableError(GraphError):
 class _Opening(NamedTuple):
     """The members of a part that start with one clique, in an order with no forbidden prefix."""
 
-    clique: Part
-    forbidden: list[Part]  # nested, smallest first; those orders belong to another clique
-    rest: list[Part]
+    clique: NodeSet
+    forbidden: list[NodeSet]  # nested, smallest first; those orders belong to another clique
+    rest: list[NodeSet]
 
 
 class Members:
@@ -40,8 +40,8 @@ class Members:
     def __init__(self, pdag: Pdag) -> None:
         self._pdag = pdag
         self._parts = self._split(range(len(pdag.names)))
-        self._openings: dict[Part, list[_Opening]] = {}
-        self._totals: dict[Part, list[int]] = {}  # running counts over each part's openings
+        self._openings: dict[NodeSet, list[_Opening]] = {}
+        self._totals: dict[NodeSet, list[int]] = {}  # running counts over each part's openings
         self._sources_tried = 0
         self._count_parts()
         self.count = prod(self._totals[part][-1] for part in self._parts)
@@ -83,12 +83,14 @@ class Members:
             orders.append(factorial(size) - sum(ways * factorial(size - s) for s, ways in shorter))
         return orders[-1] * prod(self._totals[inner][-1] for inner in opening.rest)
 
-    def _find_openings(self, part: Part) -> Iterator[_Opening]:
+    def _find_openings(self, part: NodeSet) -> Iterator[_Opening]:
         parents = self._pdag.parents
         sources = [node for node in sorted(part) if parents[node].isdisjoint(part)]
         if len(sources) < len(part):
             self._spend(len(sources), part)
-            starts: Iterable[tuple[Part, list[Part]]] = [(frozenset([s]), []) for s in sources]
+            starts: Iterable[tuple[NodeSet, list[NodeSet]]] = [
+                (frozenset([s]), []) for s in sources
+            ]
         elif sum(len(self._pdag.neighbours[node] & part) for node in part) == 2 * len(part) - 2:
             yield from (_Opening(frozenset([root]), [], []) for root in sources)  # a tree
             return
@@ -101,7 +103,7 @@ class Members:
                 rest = [inner for wave in waves if len(wave) > 1 for inner in self._split(wave)]
                 yield _Opening(clique, forbidden, rest)
 
-    def _spend(self, sources: int, part: Part) -> None:
+    def _spend(self, sources: int, part: NodeSet) -> None:
         self._sources_tried += sources
         if self._sources_tried > MOST_SOURCES:
             names = self._pdag.names_of(next(p for p in self._parts if part <= p))
@@ -111,7 +113,7 @@ class Members:
                 "those edges, or use the whole class, graph.cpdag(), which can always be counted."
             )
 
-    def _waves(self, part: Part, first: Part) -> Iterator[set[int]]:
+    def _waves(self, part: NodeSet, first: NodeSet) -> Iterator[set[int]]:
         """The rest of `part` once `first` is placed. Edges between waves can only point forward.
 
         Each wave is the nodes with the most neighbours already placed.
@@ -136,11 +138,11 @@ class Members:
             yield from ((a, b) for b in wave for a in self._pdag.adjacent[b] & earlier)
             earlier |= wave
 
-    def _cliques(self, part: Part) -> Iterator[tuple[Part, list[Part]]]:
+    def _cliques(self, part: NodeSet) -> Iterator[tuple[NodeSet, list[NodeSet]]]:
         """Each maximal clique, with the separators inside it on its way up a clique tree."""
         placed_neighbours: dict[int, set[int]] = {node: set() for node in sorted(part)}
         cliques: list[set[int]] = []
-        links: list[tuple[int, Part]] = []  # each clique's parent, and what the two share
+        links: list[tuple[int, NodeSet]] = []  # each clique's parent, and what the two share
         home: dict[int, int] = {}
         while placed_neighbours:
             node = max(placed_neighbours, key=lambda other: len(placed_neighbours[other]))
@@ -162,7 +164,7 @@ class Members:
                 index = links[index][0]
             yield frozenset(clique), sorted(inside, key=len)
 
-    def _split(self, nodes: Iterable[int]) -> list[Part]:
+    def _split(self, nodes: Iterable[int]) -> list[NodeSet]:
         """The parts of two nodes or more."""
         left, parts = set(nodes), []
         for root in sorted(left):

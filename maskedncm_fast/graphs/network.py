@@ -24,7 +24,7 @@ def read_network(path: PathLike | IO[Any]) -> Network:
     text = tidy(read_text(path, GraphError))
     opening = opening_of(text)
     with blaming(path):
-        if not (bif.OPENING.match(opening) or agrum.format_of(opening)):
+        if not (bif.OPENING.match(opening) or agrum.network_format(opening)):
             raise GraphError("This holds no probability tables. Give BIF, XMLBIF, NET or XDSL.")
         draft, read = (bif if bif.OPENING.match(opening) else agrum).parse_network(text)
         tables = {node: _normalised(node, table) for node, table in read.tables.items()}

@@ -15,7 +15,7 @@ from ..._core.errors import DataError
 from ...kernels.count_cells import count_cells
 from .contingency import group_rows
 from .encoding import code_type
-from .scales import split_rows
+from .scales import share_between_knots
 from .table import Table
 
 _MOST_DENSE_CELLS = 2**20
@@ -153,7 +153,9 @@ def count_table(
     wanted = maximal_groups([name for name in group if name in position] for group in groups)
     for names in wanted:
         if shares := {name: own for name, own in table.upper_shares.items() if name in names}:
-            split, weights = split_rows({n: table.columns[n] for n in names}, table.weights, shares)
+            split, weights = share_between_knots(
+                {n: table.columns[n] for n in names}, table.weights, shares
+            )
             doubled = Table(names, table.states, list(split.values()), weights)
             bags[names] = count_table(doubled, [names], backend).bags[0]
             continue

@@ -18,7 +18,7 @@ from ...kernels.count_cells import count_cells
 from ...reference.random import random_bits
 from .contingency import group_rows
 from .counts import Counts, JointCounts, unravel
-from .scales import split_rows, upper_shares
+from .scales import share_between_knots, upper_shares
 from .table import Table
 
 MOST_GROUPS = 1023  # and one more for what does not vary between resamples
@@ -113,7 +113,7 @@ def count_by_group(
     # The group is two more columns, so that the codes can stay one byte wide.
     by_name = {name: dealt.codes[name] for name in names}
     if shares := upper_shares(dealt.measurements, by_name, states):
-        by_name, weights = split_rows(by_name, weights, shares)
+        by_name, weights = share_between_knots(by_name, weights, shares)
         group = np.tile(group, 2 ** len(shares))
     codes = np.stack([*by_name.values(), (group >> 8).astype(np.uint8), group.astype(np.uint8)])
     sizes = [*(len(states[name]) for name in names), groups // 256 + 1, min(groups + 1, 256)]

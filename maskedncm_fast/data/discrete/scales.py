@@ -105,7 +105,7 @@ def upper_shares(
     return shares
 
 
-def split_rows(
+def share_between_knots(
     codes: Mapping[str, np.ndarray], weights: np.ndarray | None, shares: Mapping[str, np.ndarray]
 ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
     """The rows twice over for each outcome in `shares`: at its lower knot, and at its upper one."""

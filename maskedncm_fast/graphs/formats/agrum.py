@@ -22,7 +22,7 @@ _NET_NODE = re.compile(r"\b((?:\w+[ \t]+)?)(node|decision|utility)\s+(\w+)\s*\{"
 _NET_BARE_STATES = re.compile(r'(\bstates\s*=\s*\()([^"\n]*?)(?=\)\s*;)')
 
 
-def format_of(opening: str) -> str | None:
+def network_format(opening: str) -> str | None:
     found = (name for name, mark in _OPENINGS.items() if re.match(mark, opening, re.DOTALL))
     return next(found, None)
 
@@ -43,7 +43,7 @@ def parse_network(text: str) -> tuple[Draft, ConditionalTables]:
 
 
 def _load(text: str) -> Any:
-    format = str(format_of(opening_of(text)))
+    format = str(network_format(opening_of(text)))
     text = {"XMLBIF": _plain_xmlbif, "XDSL": _plain_xdsl, "NET": _plain_net}[format](text)
     try:
         import pyagrum

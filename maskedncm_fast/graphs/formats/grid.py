@@ -41,7 +41,7 @@ _TRUTH = {"true": "1", "false": "0", ".": "0"}
 _R_INDEX = re.compile(r"\[\d+,\]|\[,\d+\]")
 
 
-def rows_of(text: str) -> list[Row]:
+def text_rows(text: str) -> list[Row]:
     """The filled rows of separated text, without its comments."""
     text = re.sub(r"^#(?: .*|#.*)?$", "", text, flags=re.MULTILINE)
     if re.match(r"\s*\[\s*\[", text):  # a matrix as Python or NumPy prints it
@@ -63,7 +63,7 @@ def filled_rows(grid: Iterable[list[str]]) -> list[Row]:
 
 def has_edge_header(text: str) -> bool:
     try:
-        return find_edge_header(rows_of(text[:4000])) is not None
+        return find_edge_header(text_rows(text[:4000])) is not None
     except GraphError:
         return False
 

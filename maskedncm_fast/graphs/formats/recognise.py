@@ -52,7 +52,7 @@ def parse_quietly(
     draft = _parse_marked(text, opening)
     if draft:
         return draft.renamed(names)
-    return grid.parse(grid.rows_of(text), names, convention, threshold)
+    return grid.parse(grid.text_rows(text), names, convention, threshold)
 
 
 def _parse_marked(text: str, opening: str) -> Draft | None:
@@ -62,7 +62,7 @@ def _parse_marked(text: str, opening: str) -> Draft | None:
             return parse(text)
     if opening.startswith("<") and "<graphml" in opening:
         return graphml.parse(text)
-    if agrum.format_of(opening):
+    if agrum.network_format(opening):
         return agrum.parse(text)
     if tetrad.OPENING.search(text):
         return tetrad.parse(text)

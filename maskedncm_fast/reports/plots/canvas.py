@@ -33,6 +33,6 @@ def short(text: Any, most: int = 24) -> str:
     return line if len(line) <= most else f"{line[: most - 9]}\u2026{line[-8:]}"
 
 
-def tidy(axes: Any) -> None:
+def simplify_axes(axes: Any) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...graphs.graph import MARKS
-from .canvas import BLUE, GREY, RED, new_figure, tidy
+from .canvas import BLUE, GREY, RED, new_figure, simplify_axes
 from .graphs import Stroke, around, draw_panels
 
 _MOST_DRAWN = 10
@@ -38,5 +38,5 @@ def p_values(check: Any) -> Any:
         axes.plot(expected[chosen], found[chosen], "o", color=colour, markersize=4, label=label)
     axes.set(xlabel="expected -log10 p", ylabel="observed -log10 p, up to 20")
     axes.legend(frameon=False, fontsize=9)
-    tidy(axes)
+    simplify_axes(axes)
     return figure

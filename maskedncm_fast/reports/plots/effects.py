@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...effects.wording import NO_EFFECT, outcome_of
-from .canvas import BLUE, GREEN, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, tidy
+from .canvas import BLUE, GREEN, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, simplify_axes
 
 _MOST_ROWS = 40
 _USUAL_IMBALANCE = 0.1  # the customary limit on a standardised difference
@@ -31,7 +31,7 @@ def row_effects(effect: Any) -> Any:
         panels[1].set_xlabel("chance of treatment")
     for axes in panels:
         axes.set_ylabel("rows")
-        tidy(axes)
+        simplify_axes(axes)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return figure
 
@@ -50,7 +50,7 @@ def curve(effect: Any) -> Any:
     axes.set_xlabel(short(effect.treatment, 60), **PLAIN)
     axes.set_ylabel(title, **PLAIN)
     axes.legend(frameon=False, fontsize=9)
-    tidy(axes)
+    simplify_axes(axes)
     return axes.figure
 
 
@@ -108,7 +108,7 @@ def sensitivity(analysis: Any) -> Any:
     axes.set(xlim=(0, tops[0]), ylim=(0, tops[1]), title="A hidden confounder's strength")
     axes.set(xlabel="share of the treatment", ylabel="share of the outcome")
     axes.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    tidy(axes)
+    simplify_axes(axes)
     return axes.figure
 
 
@@ -146,5 +146,5 @@ def _labelled_rows(labels: Sequence[str]) -> Any:
     axes.set_yticks(range(len(labels)), labels, **PLAIN)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(axis="y", color=GREY, alpha=0.25, linewidth=0.5)
-    tidy(axes)
+    simplify_axes(axes)
     return axes

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import fmean
 
 import networkx as nx
 import numpy as np
 
 Point = tuple[float, float]
 Pair = tuple[str, str]
-Rows = list[list[Hashable]]
+Layers = list[list[Hashable]]
 
 ROW_HEIGHT = 50.0
 _GAP = 11.0
@@ -42,7 +43,7 @@ def place(widths: Mapping[str, float], arcs: Iterable[Pair], others: Iterable[Pa
         (a, b): [a, *((a, b, row) for row in range(row_of[a] + 1, row_of[b])), b]
         for a, b in dag.edges
     }
-    rows: Rows = [[] for _ in range(max(row_of.values()) + 1)]
+    rows: Layers = [[] for _ in range(max(row_of.values()) + 1)]
     above: dict[Hashable, list[Hashable]] = defaultdict(list)
     below: dict[Hashable, list[Hashable]] = defaultdict(list)
     for node in order:
@@ -85,8 +86,8 @@ def _rows(dag: nx.DiGraph, order: list[str]) -> dict[str, int]:
 
 
 def _untangled(
-    rows: Rows, above: Mapping[Hashable, list[Hashable]], below: Mapping[Hashable, list[Hashable]]
-) -> Rows:
+    rows: Layers, above: Mapping[Hashable, list[Hashable]], below: Mapping[Hashable, list[Hashable]]
+) -> Layers:
     """Sorts each row by where its neighbours are, and keeps the sweep with fewest crossings."""
     share = {item: (i + 0.5) / len(row) for row in rows for i, item in enumerate(row)}
 
@@ -101,7 +102,7 @@ def _untangled(
     for sweep in range(2 * _SWEEPS):
         near = below if sweep % 2 else above
         for row in reversed(rows) if sweep % 2 else rows:
-            row.sort(key=lambda item: _mean([share[n] for n in near[item] or [item]]))
+            row.sort(key=lambda item: fmean([share[n] for n in near[item] or [item]]))
             share.update({item: (i + 0.5) / len(row) for i, item in enumerate(row)})
         if (count := crossings()) < fewest:
             best, fewest = [list(row) for row in rows], count
@@ -109,31 +110,19 @@ def _untangled(
 
 
 def _spread(
-    rows: Rows,
+    rows: Layers,
     sizes: Mapping[Hashable, float],
     above: Mapping[Hashable, list[Hashable]],
     below: Mapping[Hashable, list[Hashable]],
 ) -> dict[Hashable, float]:
     """Each item as near its neighbours as the order of its row and the gaps allow."""
+    from scipy.optimize import isotonic_regression
+
     x = dict.fromkeys(sizes, 0.0)
     for sweep in range(_SWEEPS):
         for row in reversed(rows) if sweep % 2 else rows:
             own = np.array([sizes[item] for item in row])
             offsets = np.cumsum(own + _GAP) - own / 2
-            wanted = [_mean([x[n] for n in above[item] + below[item]] or [0]) for item in row]
-            x.update(zip(row, _rising(wanted - offsets) + offsets, strict=True))
+            wanted = [fmean([x[n] for n in above[item] + below[item]] or [0]) for item in row]
+            x.update(zip(row, isotonic_regression(wanted - offsets).x + offsets, strict=True))
     return x
-
-
-def _rising(values: np.ndarray) -> np.ndarray:
-    """The nearest sequence that never falls, by pooling adjacent violators."""
-    pools: list[list[float]] = []
-    for value in values:
-        pools.append([value])
-        while len(pools) > 1 and _mean(pools[-2]) > _mean(pools[-1]):
-            pools[-2:] = [pools[-2] + pools[-1]]
-    return np.array([_mean(pool) for pool in pools for _ in pool])
-
-
-def _mean(values: list[float]) -> float:
-    return sum(values) / len(values)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.digits import readable_range
-from .canvas import BLUE, INK, PLAIN, new_figure, short, tidy
+from .canvas import BLUE, INK, PLAIN, new_figure, short, simplify_axes
 from .results import parent_labels
 
 _MOST_LABELLED = 40
@@ -39,5 +39,5 @@ def member_ranges(bounds: Any) -> Any:
     axes.set_xlabel(short(bounds.query, 80), **PLAIN)
     axes.set_title("The range" if len(rows) == 1 else f"The range in each of {len(rows):,} members")
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    tidy(axes)
+    simplify_axes(axes)
     return figure

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.digits import readable, readable_range
 from ...inference.query_text import as_query
-from .canvas import BLUE, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, tidy
+from .canvas import BLUE, GREY, INK, ORANGE, PLAIN, RED, new_figure, short, simplify_axes
 from .graphs import MOST_NODES, Stroke, around, draw_graph, draw_panels
 
 _MOST_LABELLED_EFFECTS = 40
@@ -43,7 +43,7 @@ def possible_effects(bounds: Any) -> Any:
     searched = f"The {len(effects):,} effects that the search kept"
     axes.set_title(f"Every possible effect ({len(effects):,})" if bounds.complete else searched)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    tidy(axes)
+    simplify_axes(axes)
     return figure
 
 
@@ -168,7 +168,7 @@ def training_curves(result: Any) -> Any:
             axes.set_yscale("symlog", linthresh=10.0 ** math.ceil(math.log10(usual)))
         axes.set_title(short(_CURVES.get(name, name.replace("_", " ")), 40), size=10, **PLAIN)
         axes.set_xlabel("epoch" if is_table else "step", size=9)
-        tidy(axes)
+        simplify_axes(axes)
     return figure
 
 
