@@ -40,6 +40,19 @@ void move(double* to, const double* from, double scale, const double* direction,
   }
 }
 
+// A negative slot counts as a huge one. In vectors, as every call checks the whole list.
+int64_t greatest_slot(In<int32_t> steps) {
+  const auto* slots = reinterpret_cast<const uint32_t*>(steps.data);
+  Vec<uint32_t> most{};
+  for (int64_t i = 0; i < steps.size; i += kLanes<uint32_t>) {
+    const Vec<uint32_t> own = load_first(slots + i, steps.size - i);
+    most = own > most ? own : most;
+  }
+  uint32_t greatest = 0;
+  for (int lane = 0; lane < kLanes<uint32_t>; ++lane) greatest = std::max(greatest, +most[lane]);
+  return greatest;
+}
+
 struct Model {
   In<int64_t> rows;
   In<int32_t> steps;
@@ -184,7 +197,8 @@ double fit_latent_classes(In<int64_t> rows, In<int32_t> steps, int64_t slots, In
               slots >= 2 + roots.size && slots <= 2 + roots.size + steps.size,
           "the shapes disagree");
   require_offsets(rows, roots.size, "the rows do not cover the roots");
-  require_indices(steps, slots, "a step's slot is out of range");
+  require(greatest_slot(steps) < std::min<int64_t>(slots, INT32_MAX),
+          "a step's slot is out of range");
   require_indices(outputs, slots, "an output's slot is out of range");
 
   Model model{rows, steps, outputs, terms, std::vector<double>(slots), std::vector<double>(slots)};

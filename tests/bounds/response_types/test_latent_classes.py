@@ -51,7 +51,12 @@ def test_descent_reaches_the_same_loss_as_torch(isa):
 
 def test_the_kernel_refuses_slots_out_of_range(isa):
     circuit, terms, roots = circuit_with_terms(1)
-    for broken in {"steps": circuit.steps + 1}, {"outputs": -circuit.outputs}, {"slots": 2**40}:
+    for broken in (
+        {"steps": circuit.steps + 1},
+        {"steps": -circuit.steps},
+        {"outputs": -circuit.outputs},
+        {"slots": 2**40},
+    ):
         with pytest.raises(ValueError, match=r"range|disagree"):
             fit_latent_classes(circuit._replace(**broken), terms, roots, 1, 0.0, "native")
 
