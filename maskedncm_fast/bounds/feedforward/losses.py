@@ -21,6 +21,12 @@ _AMPLE_COUNT = 100
 _BANDWIDTH = 2**0.5
 
 
+def row_weights(counts: np.ndarray) -> np.ndarray:
+    """How much each row of a family's [parent values, states] counts weighs. They sum to one."""
+    weights = np.minimum(counts.sum(axis=1), _AMPLE_COUNT)
+    return weights / weights.sum()
+
+
 class _Draws:
     """Draws rows from several weighted lists at once, without leaving the device."""
 
@@ -40,7 +46,7 @@ class _Draws:
         return torch.searchsorted(self._cumulative, spots).clamp(self.first, self.last)
 
 
-class _Batch(NamedTuple):
+class _FamilyRows(NamedTuple):
     values: Tensor  # [masks, rows, C]
     targets: Tensor  # [families, rows, states], already weighted
     log_shares: Tensor  # what the network's log-probabilities should be
@@ -48,6 +54,8 @@ class _Batch(NamedTuple):
 
 class LikelihoodLoss:
     """The KL divergence of the network's distributions from some families' counts, summed.
+
+    This is the form for a GPU, in one call to the valuation. The CPU has a fused step.
 
     Families that share no parent share a mask, so that one row of values serves them all. Where a
     family has more distinct parent values than a batch has rows, they are drawn by weight.
@@ -68,9 +76,9 @@ class LikelihoodLoss:
         self._share_masks(named)
 
         totals = [table.counts.sum(axis=1) for table in tables]
-        weights = [np.minimum(total, _AMPLE_COUNT) for total in totals]
+        weights = [row_weights(table.counts) for table in tables]
         self._draws = _Draws(weights, named)
-        self._weights = named.tensor(np.concatenate([w / w.sum() for w in weights]), torch.float32)
+        self._weights = named.tensor(np.concatenate(weights), torch.float32)
         shares = [
             (t.counts / total[:, None]).ravel() for t, total in zip(tables, totals, strict=True)
         ]
@@ -82,8 +90,8 @@ class LikelihoodLoss:
             for t in tables
         ]
         self._codes = named.tensor(np.concatenate(codes).astype(np.int32))
-        self.is_exact = all(len(total) <= self._rows for total in totals)  # rather than a draw
-        self._whole_batch = self._batch() if self.is_exact else None
+        is_whole = all(len(total) <= self._rows for total in totals)
+        self._whole_batch = self._batch(draw=False) if is_whole else None
 
     def _share_masks(self, named: NamedNetwork) -> None:
         n, module = len(named.index), named.module
@@ -115,17 +123,19 @@ class LikelihoodLoss:
         self._slots, self._absent = module.slots[children, None], self._states >= self._sizes
         self._row_numbers = named.tensor(np.arange(self._rows))
 
-    def _batch(self) -> _Batch:
+    def _batch(self, draw: bool = True) -> _FamilyRows:
         first, last = self._draws.first, self._draws.last
         listed, fits = first + self._row_numbers, last - first < self._rows
-        chosen = torch.where(fits, listed.minimum(last), self._draws(self._rows, self._generator))
+        chosen = listed.minimum(last)
+        if draw:
+            chosen = torch.where(fits, chosen, self._draws(self._rows, self._generator))
         weights = torch.where(fits, self._weights[chosen] * (listed <= last), 1 / self._rows)
         cells = self._share_starts + (chosen - first)[..., None] * self._sizes + self._states
         shares = self._shares[cells.masked_fill(self._absent, 0)].masked_fill(self._absent, 0)
         codes = self._codes.new_zeros(len(self._masks), self._rows, self._masks.shape[-1] + 1)
         codes[self._homes, self._row_numbers[:, None], self._parents] = self._codes[chosen]
         values = self._module.encode(codes[..., :-1])
-        return _Batch(values, shares * weights[..., None], shares.clamp(min=1e-30).log())
+        return _FamilyRows(values, shares * weights[..., None], shares.clamp(min=1e-30).log())
 
     def __call__(self) -> Tensor:
         values, targets, log_shares = self._whole_batch or self._batch()

@@ -16,7 +16,7 @@ from ..study import MemberValue, Problem, Solution
 from .checks import warning_about_search, warning_about_tables, warning_about_values
 from .config import NetworkConfig
 from .network import NamedNetwork
-from .training import Trainer, training
+from .training import FeedForwardTrainer, PossibleParents, new_trainer, training
 
 _COVERING_STEPS = 400
 
@@ -44,10 +44,9 @@ class FeedForwardMechanisms(Mechanisms):
         missing = {child: own for child, own in families if child not in self.networks[0].index}
         if not missing or len(self.networks) > 1:
             return self
-        variables = {name for child, parents in missing.items() for name in (child, *parents)}
         config = replace(self.config, loss="likelihood")
         with training("Fitting", _COVERING_STEPS, self.run) as bar:
-            trainer = Trainer(variables, self.evidence, config, self.run, 0, bar)
+            trainer = new_trainer(missing, self.evidence, config, self.run, 0, bar)
             trainer.refine([missing], _COVERING_STEPS)
         networks = self.networks[0], trainer.named
         covered = FeedForwardMechanisms(self.evidence, self.config, self.run, networks)
@@ -66,12 +65,23 @@ def scope_of(problem: Problem) -> tuple[str, ...]:
     return names
 
 
+def possible_parents(problem: Problem) -> PossibleParents:
+    """The variables of a query's network, each with all that some member has as its parents."""
+    pdag = problem.study.dag_class.pdag
+    nodes = {name: pdag.index[name] for name in scope_of(problem)}
+    return {name: pdag.names_of(pdag.parents[i] | pdag.neighbours[i]) for name, i in nodes.items()}
+
+
 def member_of(problem: Problem, dag: Dag) -> Member:
     return Member(tuple((target, dag[target]) for target in problem.query.targets), dag)
 
 
 def solution_of(
-    problem: Problem, fits: Mapping[Member, Trainer], method: str, search: str, remedy: str
+    problem: Problem,
+    fits: Mapping[Member, FeedForwardTrainer],
+    method: str,
+    search: str,
+    remedy: str,
 ) -> Solution:
     """Each member's value under its own network, checked. `remedy` widens the method's search."""
     readers = {
@@ -91,5 +101,5 @@ def solution_of(
     misfit = misfit or warning_about_values(problem, member_values)
     for warning in filter(None, [misfit, warning_about_search(problem, member_values, remedy)]):
         problem.warnings.add(warning)
-    device, history = problem.study.run.device, {"loss": trainer.losses}
+    device, history = problem.study.run.device, {"loss": trainer.losses()}
     return Solution(method, search, member_values, False, device, history, fitted=not misfit)

@@ -1,6 +1,8 @@
-"""Algorithm 1 of "Neural Causal Models Under Markov Equivalence", and the fit to a known DAG."""
+"""Fits a network's weights. They follow the fit to the data, and never the query."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,17 +12,20 @@ from torch import Tensor
 
 from ..._core.progress import ProgressBar, progress_bar
 from ..._core.run import Run
-from ...inference.coded_query import CodedTerm
-from ...inference.mechanisms import Dag
+from ...inference.mechanisms import Dag, Family
+from ...kernels.cuda_graphs import ReplayedStep, optimiser_state
+from ...kernels.feedforward_steps import feedforward_steps
 from ...models.schedules import cosine_decay
 from ..evidence import Evidence
-from ..study import Problem
-from .config import FeedForwardConfig, NetworkConfig
+from .config import NetworkConfig
 from .losses import LikelihoodLoss, MmdLoss
 from .network import NamedNetwork
-from .soft_masks import SoftMasks
+from .packed_network import PackedNetwork
 
-_STEPS_BETWEEN_READS = 10  # each one waits for the device
+STEPS_BETWEEN_READS = 10  # on a GPU, each read waits for the device
+_SECONDS_A_CALL = 0.1  # between two chances for Ctrl-C and the progress bar
+
+PossibleParents = Mapping[str, Collection[str]]
 
 
 @contextmanager
@@ -31,205 +36,162 @@ def training(label: str, steps: int, run: Run) -> Iterator[ProgressBar]:
         yield bar
 
 
-class Trainer:
-    """One network's weights. They follow the fit to the data, and never the query."""
+def new_trainer(
+    parents: PossibleParents,
+    evidence: Evidence,
+    config: NetworkConfig,
+    run: Run,
+    stream: int,
+    bar: ProgressBar,
+) -> "FeedForwardTrainer":
+    """A new network over these variables. Each `stream` gives an independent one."""
+    is_fused = config.loss == "likelihood" and run.device == "cpu"
+    kind = FusedFeedForwardTrainer if is_fused else TorchFeedForwardTrainer
+    return kind(parents, evidence, config, run, stream, bar)
+
+
+class FeedForwardTrainer(ABC):
+    """One network, and the AdamW steps on its weights."""
 
     def __init__(
         self,
-        variables: Iterable[str],
+        parents: PossibleParents,
         evidence: Evidence,
         config: NetworkConfig,
         run: Run,
         stream: int,
         bar: ProgressBar,
     ) -> None:
-        """Trainers with different values of `stream` are independent."""
-        self.evidence, self.config, self.bar = evidence, config, bar
+        self.evidence, self.config, self.run, self.bar = evidence, config, run, bar
         first_seed, second_seed = np.random.SeedSequence([run.seed, stream]).generate_state(2)
-        sizes = {name: evidence.sizes[name] for name in sorted(variables)}
+        sizes = {
+            name: evidence.sizes[name] for name in sorted(set(parents).union(*parents.values()))
+        }
         self.named = NamedNetwork.untrained(sizes, config, run, int(first_seed))
         self.generator = torch.Generator(run.device).manual_seed(int(second_seed))
-        parameters = self.named.module.parameters()
-        self._optimiser = torch.optim.AdamW(parameters, config.learning_rate, fused=True)
+        self.families: list[Family] = []  # those whose likelihood the steps follow
+        self._prepare(parents)
+
+    @abstractmethod
+    def _prepare(self, parents: PossibleParents) -> None: ...
+
+    @abstractmethod
+    def _follow_families(self) -> None: ...
+
+    @abstractmethod
+    def take_steps(self, rates: Sequence[float]) -> None:
+        """One step for each learning rate."""
+
+    @abstractmethod
+    def losses(self, first: int = 0) -> list[float]:
+        """The loss before each step, from that one on."""
+
+    def follow_likelihood(self, dags: Iterable[Dag]) -> None:
+        """From now on, fit the count tables of these DAGs."""
+        families = sorted({family for dag in dags for family in dag.items()})
+        if families != self.families:
+            self.families = families
+            self._follow_families()
+
+    def refine(self, dags: Sequence[Dag], steps: int) -> None:
+        """Fit the weights under hard masks, with a falling learning rate."""
+        self.follow_likelihood(dags)
+        rates = self._falling_rates(steps)
+        rows = max(len(self.evidence.family_counts(family).counts) for family in self.families)
+        if rows > self.config.batch_size:  # the loss of a draw says little about convergence
+            self.take_steps(rates)
+            return
+        for first in range(0, steps, STEPS_BETWEEN_READS):
+            self.take_steps(rates[first : first + STEPS_BETWEEN_READS])
+            # Several steps in a row, since Adam can pass through the minimum at speed.
+            if np.max(self.losses(-STEPS_BETWEEN_READS)) <= self.config.tolerance:
+                self.bar.update(len(rates[first + STEPS_BETWEEN_READS :]))
+                return
+
+    def _falling_rates(self, steps: int) -> list[float]:
+        initial = self.config.learning_rate
+        return [cosine_decay(step, initial=initial, decay_steps=steps) for step in range(steps)]
+
+
+class FusedFeedForwardTrainer(FeedForwardTrainer):
+    """The likelihood on the CPU: many steps in one call to a kernel."""
+
+    def _prepare(self, parents: PossibleParents) -> None:
+        self._packed = PackedNetwork(self.named, self.evidence, parents)
+        self._losses: list[float] = []
+        self._steps_a_call = 1
+
+    def _follow_families(self) -> None:
+        self._tables = self._packed.tables(self.families, self.config.batch_size)
+
+    def take_steps(self, rates: Sequence[float]) -> None:
+        state, seed = self._packed.state, self.generator.initial_seed()
+        while rates:
+            now, rates = rates[: self._steps_a_call], rates[self._steps_a_call :]
+            done, started = len(self._losses), time.perf_counter()
+            losses = feedforward_steps(self._tables, state, now, done, seed, self.run.backend)
+            self._losses += losses.tolist()
+            # This only sets how often Python gets a turn. It does not change the result.
+            seconds_a_step = max(time.perf_counter() - started, 1e-6) / len(now)
+            self._steps_a_call = max(int(_SECONDS_A_CALL / seconds_a_step), 1)
+            self.bar.update(len(now))
+        self._packed.update_module()
+
+    def losses(self, first: int = 0) -> list[float]:
+        return self._losses[first:]
+
+
+class TorchFeedForwardTrainer(FeedForwardTrainer):
+    """Steps through autograd, for the MMD and for a GPU, where they replay as a CUDA graph."""
+
+    def _prepare(self, parents: PossibleParents) -> None:
+        self._rate = self.named.tensor(self.config.learning_rate, torch.float32)
+        self._loss = torch.zeros_like(self._rate)
         self._losses: list[Tensor] = []
+        self._optimiser = torch.optim.AdamW(
+            self.named.module.parameters(), self._rate, fused=True, capturable=self._rate.is_cuda
+        )
 
-    @property
-    def losses(self) -> list[float]:
-        return torch.stack(self._losses).tolist() if self._losses else []
-
-    def step(self, loss: Callable[[], Tensor]) -> None:
-        self._optimiser.zero_grad()
-        value = loss()
-        value.backward()
-        self._losses.append(value.detach())
-        self._optimiser.step()
-        self.bar.update()
-
-    def likelihood_loss(self, dags: Iterable[Dag]) -> LikelihoodLoss:
-        families = (family for dag in dags for family in dag.items())
+    def _follow_families(self) -> None:
         size = self.config.batch_size
-        return LikelihoodLoss(self.named, self.evidence, families, size, self.generator)
+        self.follow(LikelihoodLoss(self.named, self.evidence, self.families, size, self.generator))
+
+    def follow(self, loss: Callable[[], Tensor]) -> None:
+        """From now on, the steps lower this loss."""
+        optimiser, last_loss = self._optimiser, self._loss
+
+        def step() -> None:
+            value = loss()
+            value.backward()
+            last_loss.copy_(value.detach())
+            optimiser.step()
+            optimiser.zero_grad()
+
+        def state() -> list[Tensor]:
+            return [last_loss, *optimiser_state(optimiser)]
+
+        self._step = ReplayedStep(step, state, last_loss.device, self.generator)
+
+    def take_steps(self, rates: Sequence[float]) -> None:
+        for rate in rates:
+            self._rate.fill_(rate)
+            self._step()
+            self._losses.append(self._loss.clone())
+            self.bar.update()
+
+    def losses(self, first: int = 0) -> list[float]:
+        return torch.stack(self._losses[first:]).tolist() if self._losses else []
 
     def mmd_loss(self, support: Tensor, depth: int | None = None) -> MmdLoss:
         size = self.config.batch_size
         return MmdLoss(self.named, self.evidence, support, depth, size, self.generator)
 
     def refine(self, dags: Sequence[Dag], steps: int) -> None:
-        """Fit the weights under hard masks. The MMD takes one DAG, and the likelihood many."""
-        loss: Callable[[], Tensor]
         if self.config.loss == "likelihood":
-            loss = self.likelihood_loss(dags)
-            is_exact = loss.is_exact
-        else:
-            (dag,) = dags
-            mask = self.named.tensor(self.named.adjacency(dag.items()))
-            # A soft output can match the data by sitting at its mean, which rounds to one state.
-            loss, is_exact = partial(self.mmd_loss(mask), mask, rounded=True), False
-        for step in range(steps):
-            rate = cosine_decay(step, initial=self.config.learning_rate, decay_steps=steps)
-            self._optimiser.param_groups[0]["lr"] = rate
-            self.step(loss)
-            if is_exact and step % _STEPS_BETWEEN_READS == 0 and self._has_converged():
-                self.bar.update(steps - step - 1)
-                break
-        self._optimiser.zero_grad()
-
-    def _has_converged(self) -> bool:
-        # Several steps in a row, since Adam can pass through the minimum at speed.
-        recent = self._losses[-_STEPS_BETWEEN_READS:]
-        return torch.stack(recent).max().item() <= self.config.tolerance
-
-
-class MaskSearch:
-    """The alternating phases, for a batch of masks. A sign of 1 asks for the largest value."""
-
-    def __init__(
-        self,
-        trainer: Trainer,
-        config: FeedForwardConfig,
-        problem: Problem,
-        signs: Sequence[int],
-    ) -> None:
-        self._trainer, self._config, self._class = trainer, config, problem.study.dag_class
-        named = trainer.named
-        self._masks = SoftMasks(named, self._class.pdag, len(signs), trainer.generator)
-        self._signs = named.tensor(signs)
-        self._support, self._depth = self._masks.support(), self._masks.longest_path()
-        self._is_ratio = problem.query.is_ratio
-        self._terms = [
-            _TermEstimate(term, named, self._support, self._depth, self._is_ratio)
-            for term in problem.coded
-        ]
-        self._optimiser = torch.optim.Adam(
-            [self._masks.logits], config.mask_learning_rate, betas=(0.8, 0.9)
-        )
-        self._pull = torch.zeros_like(self._masks.logits)  # the query's gradients, added up
-
-    def rounded(self, leanings: Tensor | None = None) -> list[Dag]:
-        leanings = self._masks.logits if leanings is None else leanings
-        return [self._class.named(parents) for parents in self._masks.members(leanings)]
-
-    def by_mmd(self) -> list[Dag]:
-        """As published: the network fits its one soft mask. Returns that mask's member."""
-        mmd = self._trainer.mmd_loss(self._support, self._depth)
-
-        def fit() -> Tensor:
-            return mmd(self._masks.masks()[0].detach())
-
-        for _ in range(self._config.warm_up_steps):
-            self._trainer.step(fit)
-        for weight in self._query_weights():
-            self._trainer.step(fit)
-            self._move_masks(weight, lambda masks: mmd(masks[0]))
-        return self.rounded()
-
-    def by_likelihood(self) -> list[Dag]:
-        """The network fits every member that a mask has rounded to. Returns those, newest last.
-
-        All members fit equally well, so the masks have no fit term to follow.
-        """
-        visited = self.rounded()
-        fit = self._trainer.likelihood_loss(visited)
-        for _ in range(self._config.warm_up_steps):
-            self._trainer.step(fit)
-        for step, weight in enumerate(self._query_weights(), 1):
-            self._trainer.step(fit)
-            self._move_masks(weight, None)
-            if step % _STEPS_BETWEEN_READS == 0 or step == self._config.steps:
-                # The penalties can outvote an edge that the query wants, so it picks first too.
-                visited += self.rounded(self._pull + 1e-6 * self._masks.logits) + self.rounded()
-                self._pull.zero_()
-                if not {f for dag in visited for f in dag.items()}.issubset(fit.families):
-                    fit = self._trainer.likelihood_loss(visited)
-        return visited
-
-    def _query_weights(self) -> list[float]:
-        return np.geomspace(*self._config.query_weights, self._config.steps).tolist()
-
-    def _move_masks(self, query_weight: float, fit: Callable[[Tensor], Tensor] | None) -> None:
-        if not self._masks.edges:
+            super().refine(dags, steps)
             return
-        config, module = self._config, self._trainer.named.module
-        module.requires_grad_(False)
-        masks = self._masks.masks()
-        samples, generator = config.query_samples, self._trainer.generator
-        terms = torch.stack([term(masks, samples, generator) for term in self._terms])
-        values = _along_ratio(*terms) if self._is_ratio else terms.sum(0)
-        logits = self._masks.logits
-        (pull,) = torch.autograd.grad((self._signs * values).sum(), logits, retain_graph=True)
-        penalties = (
-            config.acyclicity_weight * self._masks.cycles(masks)
-            + config.collider_weight * self._masks.colliders()
-        )
-        (slope,) = torch.autograd.grad(penalties.sum() + (fit(masks) if fit else 0), logits)
-        logits.grad = slope - query_weight * pull
-        self._pull += pull
-        self._optimiser.step()
-        self._masks.keep_in_range()
-        module.requires_grad_(True)
-
-
-def _along_ratio(top: Tensor, bottom: Tensor) -> Tensor:
-    """Its gradient points as that of top / bottom does, and stays finite where bottom is zero."""
-    size = (top.abs() + bottom.abs()).detach().clamp(min=1e-6)
-    return (top * bottom.detach() - bottom * top.detach()) / size
-
-
-class _TermEstimate:
-    """A term of the query under each soft mask, by Monte Carlo, in units of its payoff's range."""
-
-    def __init__(
-        self, term: CodedTerm, named: NamedNetwork, support: Tensor, depth: int, is_ratio: bool
-    ) -> None:
-        self._module, self._do = named.module, named.numbered(term.do)
-        wanted = [named.index[name] for name in term.observed]
-        self._plan = self._module.plan(support, depth=depth, intervened=self._do, wanted=wanted)
-
-        def linear_form(name: str, worth: np.ndarray) -> tuple[int, Tensor, float]:
-            """The worth of a variable's state, as values[column:] @ slopes + constant."""
-            worth, constant = worth.astype(np.float32), 0.0
-            if len(worth) == 2:
-                worth, constant = np.diff(worth) / 2, float(worth.mean())
-            return self._module.columns[named.index[name]], named.tensor(worth), constant
-
-        low, high = term.payoff_range
-        payoff = term.sign * (term.payoff - low) / (high - low or 1)
-        if is_ratio:  # which a shift would change
-            payoff = term.payoff / (max(-low, high) or 1)
-        self._outcomes = [linear_form(*o) for o in [(term.outcome, payoff), *term.also.items()]]
-        self._conditions = [linear_form(*condition) for condition in term.given.items()]
-
-    def __call__(self, masks: Tensor, samples: int, generator: torch.Generator) -> Tensor:
-        module = self._module
-        values = module(
-            masks, samples, plan=self._plan, do=self._do, rounded=module.gumbel, generator=generator
-        )
-
-        def product(forms: list[tuple[int, Tensor, float]]) -> Tensor:
-            result = torch.ones_like(values[..., 0])
-            for column, slopes, constant in forms:
-                result = result * (values[..., column : column + len(slopes)] @ slopes + constant)
-            return result
-
-        given = product(self._conditions)
-        return (product(self._outcomes) * given).sum(-1) / given.sum(-1).clamp(min=1)
+        (dag,) = dags  # the MMD takes only one
+        mask = self.named.tensor(self.named.adjacency(dag.items()))
+        # A soft output can match the data by sitting at its mean, which rounds to one state.
+        self.follow(partial(self.mmd_loss(mask), mask, rounded=True))
+        self.take_steps(self._falling_rates(steps))
