@@ -111,6 +111,7 @@ def _native_result(*arguments: Any) -> Tensor:
         plan.support,
         plan.intervened,
         plan.wanted,
+        plan.turns,
         plan.depth,
         plan.rows,
         ACTIVATIONS.index(activation),
@@ -168,9 +169,10 @@ class _Call(NamedTuple):
     sources: Tensor
     results: Tensor
     worlds: Tensor
-    support: Tensor  # this and the next three let the reference stand in for the schedule
+    support: Tensor  # this and the next four let the reference stand in for the schedule
     intervened: Tensor
     wanted: Tensor
+    turns: Tensor | None
     depth: int
     rows: int
     activation: int
@@ -279,7 +281,9 @@ def _operator_reference(*arguments: Any) -> Tensor:
     output = [OUTPUTS[kind] for kind in call.outputs.tolist()]
     widths = call.columns.diff().tolist()
     return run_rounds(
-        Structure(widths, output, call.depth, call.support, call.intervened, call.wanted),
+        Structure(
+            widths, output, call.depth, call.support, call.intervened, call.wanted, call.turns
+        ),
         Batch(call.noise, call.mask, call.start, call.fixed, call.logit_noise, call.worlds),
         [call.first, *call.hidden, call.last],
         [*call.biases, call.last_bias],

@@ -43,6 +43,9 @@ class ValuationPlan:
     output      "sigmoid", "tanh", "softmax" or "identity", for all variables or for each.
     intervened  The variables that `do` sets: indices, or a boolean tensor [..., n].
     wanted      The variables to compute, in the same form. The rest come back as zeros.
+    settle      Let each cycle wait until its inputs have settled, and hold it after one round for
+                each of its variables. This saves many evaluations. With enough rounds it changes
+                no value under a mask whose non-zero entries form a DAG.
 
     The leading dimensions of `mask`, `intervened` and `wanted` broadcast to `batch_shape`.
     `evaluations` counts the (variable, round) pairs that are run, over the whole batch.
@@ -57,8 +60,10 @@ class ValuationPlan:
         output: str | Sequence[str] = "sigmoid",
         intervened: Iterable[int] | Tensor = (),
         wanted: Iterable[int] | Tensor | None = None,
+        settle: bool = False,
     ) -> None:
         check_mask_shape(mask)
+        self.settle = bool(settle)
         values = torch.func.debug_unwrap(mask)
         if values.shape != mask.shape:
             raise InputError(
@@ -95,6 +100,9 @@ class ValuationPlan:
 
         tables, self.rows = self._tables(support.numpy(), fixed.numpy(), kept.numpy())
         self.evaluations = int((tables["steps"][:, 1] == EVALUATE).sum())
+        # [G, n, 2]: each variable changes only after the first of these rounds, up to the second.
+        turns = torch.from_numpy(tables.pop("turns"))
+        self.turns = turns.to(mask.device) if self.settle else None
         self.schedule = Schedule(
             **{k: torch.from_numpy(v).to(mask.device) for k, v in tables.items()}
         )
@@ -115,9 +123,11 @@ class ValuationPlan:
         steps: list[tuple[int, int, int, int]] = []
         sources: list[int] = []
         step_offsets, most_rows = [0], 0
-        results = np.full(wanted.shape, -1)
+        results, turns = np.full(wanted.shape, -1), np.zeros((*wanted.shape, 2), int)
         for world, edges in enumerate(support):
-            rounds = _Rounds(edges, intervened[world], wanted[world], self.depth)
+            rounds = _Rounds(edges, intervened[world], wanted[world], self.depth, self.settle)
+            for variable in rounds.settled if self.settle else ():
+                turns[world, variable] = rounds.waits[variable], rounds.settled[variable]
             rows: dict[tuple[int, int], int] = {}
             row = 0
             for variable, time in rounds.in_order():
@@ -143,6 +153,7 @@ class ValuationPlan:
             "steps": np.reshape(steps, (-1, 4)),
             "sources": sources,
             "results": results,
+            "turns": turns,
         }
         return {name: np.array(table, np.int32) for name, table in tables.items()}, most_rows
 
@@ -151,7 +162,12 @@ class _Rounds:
     """The distinct (variable, round) pairs behind the wanted variables, under one mask."""
 
     def __init__(
-        self, edges: np.ndarray, intervened: np.ndarray, wanted: np.ndarray, depth: int
+        self,
+        edges: np.ndarray,
+        intervened: np.ndarray,
+        wanted: np.ndarray,
+        depth: int,
+        settle: bool,
     ) -> None:
         self.depth, self.wanted = depth, np.flatnonzero(wanted).tolist()
         self.parents: dict[int, list[int]] = {}
@@ -165,17 +181,19 @@ class _Rounds:
         blocks = nx.condensation(nx.DiGraph(self.parents))
         # A variable with no cycle among its ancestors stops changing after its longest path.
         self.settled: dict[int, int] = {}
+        self.waits: dict[int, int] = {}  # the last round in which it still has its start value
         self.rank: dict[int, int] = {}
         for rank, block in enumerate(reversed(list(nx.topological_sort(blocks)))):
             members = blocks.nodes[block]["members"]
+            before = {parent for own in members for parent in self.parents[own]} - members
+            ready = max((self.settled[parent] for parent in before), default=0)
+            last = min(ready + len(members), depth) if settle or len(members) == 1 else depth
             for variable in members:
-                self.rank[variable], self.settled[variable] = rank, depth
-                if len(members) == 1:
-                    latest = max((self.settled[p] for p in self.parents[variable]), default=0)
-                    self.settled[variable] = min(latest + 1, depth)
+                self.rank[variable], self.settled[variable] = rank, last
+                self.waits[variable] = ready if settle else 0
 
     def pair(self, variable: int, time: int) -> tuple[int, int]:
-        return variable, min(time, self.settled[variable])
+        return variable, min(time, self.settled[variable]) if time > self.waits[variable] else 0
 
     def in_order(self) -> list[tuple[int, int]]:
         """Each cycle's rounds come together, so that its weights stay in cache."""

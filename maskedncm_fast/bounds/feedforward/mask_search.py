@@ -132,7 +132,10 @@ class _TermEstimate:
     ) -> None:
         self._module, self._do = named.module, named.numbered(term.do)
         wanted = [named.index[name] for name in term.observed]
-        self._plan = self._module.plan(support, depth=depth, intervened=self._do, wanted=wanted)
+        # A network that is fitted by the MMD has learnt under the paper's full number of rounds.
+        self._plan = self._module.plan(
+            support, depth=depth, intervened=self._do, wanted=wanted, settle=self._module.gumbel
+        )
 
         def linear_form(name: str, worth: np.ndarray) -> tuple[int, Tensor, float]:
             """The worth of a variable's state, as values[column:] @ slopes + constant."""

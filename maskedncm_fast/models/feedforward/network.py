@@ -116,6 +116,7 @@ class FeedForwardNCM(nn.Module, Saveable):
         depth: int | None = None,
         intervened: Iterable[int] | Tensor = (),
         wanted: Iterable[int] | Tensor | None = None,
+        settle: bool = False,
     ) -> ValuationPlan:
         """A plan for calling the model, to reuse while the mask's zeros stay zero."""
         self._check_mask(mask)
@@ -126,6 +127,7 @@ class FeedForwardNCM(nn.Module, Saveable):
             output=self.output,
             intervened=intervened,
             wanted=wanted,
+            settle=settle,
         )
 
     def likelihood_plan(

@@ -19,10 +19,11 @@ class Structure(NamedTuple):
     support: Tensor  # [G, n, n]
     intervened: Tensor  # [G, n]
     wanted: Tensor  # [G, n]
+    turns: Tensor | None  # [G, n, 2]: the range of rounds, from 0, in which a variable changes
 
     @classmethod
     def of(cls, plan: ValuationPlan) -> "Structure":
-        return cls(plan.widths, plan.output, plan.depth, plan.support, plan.intervened, plan.wanted)
+        return cls(*(getattr(plan, name) for name in cls._fields))
 
 
 def synchronous_valuation(
@@ -69,7 +70,8 @@ def run_rounds(
         last_bias = last_bias + logit_noise.mT[:, layout.padded]
 
     values = noise.new_zeros(entries, columns, samples) if start is None else start.mT
-    for _ in range(structure.depth):
+    for done in range(structure.depth):
+        earlier = values
         hidden = torch.baddbmm(from_noise.flatten(1, 2), reading, values).view(from_noise.shape)
         hidden = activate(hidden)
         for weight, bias in zip(weights[1:-1], biases[1:-1], strict=True):
@@ -77,6 +79,9 @@ def run_rounds(
         values = layout.squash(last @ hidden + last_bias, rounded)[:, owner, layout.place]
         held = 0 if fixed is None else fixed.mT
         values = torch.where(structure.intervened[worlds][:, owner, None], held, values)
+        if structure.turns is not None:
+            begin, end = structure.turns[worlds][:, owner, None].unbind(-1)
+            values = torch.where((begin <= done) & (done < end), values, earlier)
     return torch.where(structure.wanted[worlds][:, owner, None], values, 0).mT.contiguous()
 
 
