@@ -23,10 +23,10 @@ RELEASE = "fd041a1"
 class Worker:
     """A process that runs jobs in one checkout."""
 
-    def __init__(self, checkout, clock):
+    def __init__(self, checkout, clock, script="attention_worker.py"):
         self.clock = clock
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("attention_worker.py"), clock],
+            [sys.executable, Path(__file__).with_name(script), clock],
             env={**os.environ, "PYTHONPATH": str(checkout)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,5 +1,6 @@
 """Replays a training step as a CUDA graph, so that its many small kernels cost one launch."""
 
+import threading
 from collections.abc import Callable, Sequence
 
 import torch
@@ -25,16 +26,18 @@ class ReplayedStep:
         self,
         step: Callable[[], object],
         state: Callable[[], Sequence[Tensor]],
-        device: torch.device,
+        device: torch.device | str,
         generator: torch.Generator | None = None,
     ) -> None:
-        self._step, self._state, self._device, self._generator = step, state, device, generator
+        self._step, self._state, self._generator = step, state, generator
+        self._device = torch.device(device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._calls = 0
 
     def __call__(self) -> None:
         self._calls += 1
-        if self._device.type != "cuda":
+        # A capture waits for the whole device, which would break one in another thread.
+        if self._device.type != "cuda" or threading.current_thread() is not threading.main_thread():
             self._step()
             return
         with torch.cuda.device(self._device):

@@ -29,7 +29,9 @@ def structural_steps(
     # Only now, as they import torch.
     from ..ops._acyclicity import acyclicity
     from ..reference.structural_steps import structural_steps as reference
+    from .cuda_graphs import ReplayedStep
     from .on_tensors import on_tensors
 
     penalty = partial(acyclicity, backend=run.backend)
-    on_tensors(partial(reference, penalty=penalty), arguments, run.device)
+    replayed = partial(ReplayedStep, device=run.device)
+    on_tensors(partial(reference, penalty=penalty, replayed=replayed), arguments, run.device)

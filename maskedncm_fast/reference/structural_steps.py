@@ -1,6 +1,7 @@
 """The loss of the structural form of G-ADMG-CL, and Adam steps on it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,23 +24,38 @@ def structural_steps(
     state: Tensor,
     history: Tensor,
     penalty: Callable[[Tensor], Tensor] = acyclicity,
+    replayed: Callable[..., Callable[[], None]] = lambda step, written: step,
 ) -> None:
-    """Advance `state` and fill `history`. csrc/cpu/structural_steps.cpp describes the arguments."""
+    """Advance `state` and fill `history`. The kernel's file describes the arguments.
+
+    `replayed` may wrap a step, which reads all that varies from tensors, in a CUDA graph.
+    """
     with torch.inference_mode(False), torch.enable_grad():
         loss = StructuralLoss(gram, first, outputs, allowed, sparsity, prices.tolist(), penalty)
         value, mean, square = state.clone()
         for part in (value, mean, square):
             part[: len(gram)] *= loss.mask
-        for step, (rate, beta, causal) in enumerate(schedule.tolist()):
+        numbers = torch.arange(len(schedule), dtype=schedule.dtype, device=state.device) + done + 1
+        strides, memories = schedule[:, 0] / (1 - _MOMENTUM**numbers), 1 - _MEMORY**numbers
+        factors = torch.stack([strides, memories, schedule[:, 1]], 1).to(state.dtype)
+        current, losses = factors.new_zeros(3), history.new_zeros(history.shape[1])
+
+        def step(causal: float) -> None:
+            stride, memory, beta = current
             parameters = value.clone().requires_grad_()
             terms = loss(parameters, beta, causal)
             (gradient,) = torch.autograd.grad(terms.sum(), parameters)
-            history[step, 0], history[step, 1:] = terms.detach().sum(), terms.detach()
-            number = done + step + 1
+            losses[0], losses[1:] = terms.detach().sum(), terms.detach()
             mean.lerp_(gradient, 1 - _MOMENTUM)
             square.lerp_(gradient.square(), 1 - _MEMORY)
-            size = (square / (1 - _MEMORY**number)).sqrt() + _EPSILON
-            value.addcdiv_(mean, size, value=-rate / (1 - _MOMENTUM**number))
+            value.sub_(stride * mean / ((square / memory).sqrt() + _EPSILON))
+
+        causals, written = schedule[:, 2].tolist(), [value, mean, square, losses]
+        steps = {own: replayed(partial(step, own), lambda: written) for own in set(causals)}
+        for index, causal in enumerate(causals):
+            current.copy_(factors[index])
+            steps[causal]()
+            history[index] = losses
         state.copy_(torch.stack([value, mean, square]))
 
 
@@ -74,7 +90,7 @@ class StructuralLoss:
         self.mask = self.of_feature @ self.allowed @ self.of_output.T
         self.other_variables, self.other_outputs = 1 - variables, 1 - self.selector[leading]
 
-    def __call__(self, parameters: Tensor, beta: float, causal: float) -> Tensor:
+    def __call__(self, parameters: Tensor, beta: float | Tensor, causal: float) -> Tensor:
         """The negative ELBO, and the prices of edges, cycles, bows, opposite arcs and entropy."""
         weights = parameters[: len(self.gram)] * self.mask
         loadings = parameters[len(self.gram) : -1] * self.other_outputs

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import maskedncm_fast as mf
-from emulator.pretend_card import pretend_card
 from maskedncm_fast.bounds.feedforward.network import NamedNetwork
 from maskedncm_fast.cli import main
 
@@ -194,24 +193,6 @@ def test_an_experiment_orients_only_what_it_can(rows):
     found = run(QUERY, {"y": "no"}, chain_rows(1000, 1).assign(y="no"))
     assert found.graph.undirected == (("x", "z"),) and found.upper - found.lower > 0.2
     assert not run(QUERY, {"x": "low"}, chain_rows(2, 1, x="low")).notes
-
-
-@pytest.mark.parametrize("loss", ["likelihood", "mmd"])
-def test_on_a_gpu_the_steps_go_through_the_operators_and_never_wait(rows, loss):
-    pair, restarts = mf.Graph(["x", "y"], undirected=[("x", "y")]), 1 if loss == "mmd" else 6
-
-    def run(steps):
-        sizes = {"warm_up_steps": steps, "steps": steps, "refinement_steps": steps}
-        config = mf.FeedForwardConfig(loss, **sizes, restarts=restarts, query_samples=2)
-        with pretend_card() as card, pytest.warns(mf.MaskedNCMWarning, match="not fitted"):
-            found = mf.bound(rows, pair, QUERY, method="feedforward", config=config, device="cuda")
-        assert found.device == "cuda:0"
-        return card
-
-    short, long = run(1), run(3)
-    assert long.waits == short.waits
-    assert long.operators["synchronous_valuation"] > short.operators["synchronous_valuation"]
-    assert long.operators["acyclicity"] and bool(long.operators["mmd"]) == (loss == "mmd")
 
 
 def test_it_trains_whatever_torch_mode_the_caller_is_in(rows):

@@ -120,7 +120,8 @@ def test_more_steps_bring_no_more_waits(job, monkeypatch):
     # The structural method otherwise sizes its batches of steps by the clock.
     monkeypatch.setattr("maskedncm_fast.discovery.structural.training._SECONDS_A_CALL", 1e9)
     waits = []
-    for steps in (2, 4):
+    # Each phase of training waits twice for its CUDA graph, which is checked in its fourth step.
+    for steps in {attention: (2, 4), discover: (19, 24)}.get(job, (5, 8)):
         monkeypatch.setattr(_dispatch, "_checked", set())
         with pretend_card() as card:
             job(steps, "cuda")

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from emulator.pretend_graphs import PretendGraphs
 from maskedncm_fast.ops._cuda import self_check
 
 CARD, HOST = torch.device("cuda:0"), torch.device("cpu")
@@ -96,7 +98,11 @@ class PretendCard(TorchFunctionMode):
 
 @contextmanager
 def pretend_card():
-    generator = torch.Generator
+    generator, group = torch.Generator, Optimizer._group_tensors_by_device_and_dtype
+
+    def group_by_reported_device(lists, *options):
+        """torch groups in C++, which sees the CPU, and would move the learning rate there."""
+        return {(lists[0][0].device, key[1]): own for key, own in group(lists, *options).items()}
 
     class Generators(type):
         def __call__(cls, device="cpu"):
@@ -109,8 +115,9 @@ def pretend_card():
         patch.setattr(torch.cuda, "_lazy_init", lambda: None)
         patch.setattr(torch.cuda, "device_count", lambda: 1)
         patch.setattr(torch.cuda, "current_device", lambda: 0)
-        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         patch.setattr(torch, "Generator", Generators("Generator", (), {}))
+        grouping = staticmethod(group_by_reported_device)
+        patch.setattr(Optimizer, "_group_tensors_by_device_and_dtype", grouping)
         patch.setattr(self_check, "obstacle", lambda name, device: None)
-        with PretendCard() as card:
+        with PretendCard() as card, PretendGraphs(card.waits, patch) as card.graphs:
             yield card

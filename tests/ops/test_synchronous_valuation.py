@@ -40,7 +40,7 @@ def one_mechanism(variable, inputs, noise, weights, biases):
     return (hidden @ weights[-1][variable] + biases[-1][variable]).sigmoid()
 
 
-def everything(function, dtype, samples, hidden, noise_width=2, depth=4, **options):
+def everything(function, dtype, samples, hidden, noise_width=2, depth=4, settle=False, **options):
     """The values and every gradient, for two masks by three interventions."""
     draws, columns = Draws(samples), sum(WIDTHS)
     weights, biases = draws.layers(5, columns, noise_width, hidden)
@@ -57,7 +57,13 @@ def everything(function, dtype, samples, hidden, noise_width=2, depth=4, **optio
     noise, mask, start, value, logit_noise, *layers = tensors
     intervened = torch.tensor([[0, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 1, 1, 0, 0]]).bool()
     plan = ops.ValuationPlan(
-        mask, depth=depth, widths=WIDTHS, output=OUTPUT, intervened=intervened, wanted=[0, 1, 3, 4]
+        mask,
+        depth=depth,
+        widths=WIDTHS,
+        output=OUTPUT,
+        intervened=intervened,
+        wanted=[0, 1, 3, 4],
+        settle=settle,
     )
     out = function(
         noise,
@@ -165,6 +171,24 @@ def test_only_pairs_that_reach_the_result_are_evaluated():
     assert ops.ValuationPlan(mask, depth=10).evaluations == 1 + 10 + 10 + 2 + 1
     assert ops.ValuationPlan(mask, depth=10, wanted=[3]).evaluations == 1 + 9 + 1
     assert ops.ValuationPlan(mask, depth=10, intervened=[1]).evaluations == 4
+    assert ops.ValuationPlan(mask, depth=10, settle=True).evaluations == 1 + 2 + 2 + 1 + 1
+
+
+@pytest.mark.parametrize("depth", [0, 2, 9])
+def test_settled_cycles_match_the_reference(depth):
+    options = {"samples": 5, "hidden": [8], "depth": depth, "settle": True}
+    expected = everything(reference.synchronous_valuation, torch.float64, **options)
+    torch.testing.assert_close(everything(native, torch.float64, **options), expected)
+
+
+@given(st.integers(0, 10**6))
+def test_settling_changes_no_value_under_an_acyclic_mask(seed):
+    draws = Draws(seed)
+    support, (weights, biases) = draws.mask(7, 7, density=0.3), draws.layers(7, 7, 1, [4])
+    order, noise = draws.normal(7), draws.normal(3, 7, 1)
+    mask, plan = support * (order[:, None] < order), ops.ValuationPlan(support, settle=True)
+    expected = reference.synchronous_valuation(noise, mask, weights, biases)
+    torch.testing.assert_close(native(noise, mask, weights, biases, plan=plan), expected)
 
 
 @pytest.fixture

@@ -44,12 +44,26 @@ def _job(method, config):
     return run
 
 
+def _fused_steps():
+    case = mf.simulate("kite", dimensions=8, rows=20_000)
+    config = mf.SampledDagsConfig(dags=1, steps=40, batch_size=128)
+
+    def run():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", mf.MaskedNCMWarning)  # too few steps to fit
+            query = case.truth.query
+            return mf.bound(case.data, case.graph, query, method="sampled_dags", config=config)
+
+    return run
+
+
 _FEW_STEPS = mf.FeedForwardConfig(warm_up_steps=2, steps=3, refinement_steps=5, restarts=2)
 WORKLOADS = {
     "synchronous_valuation_soft": partial(_valuation, soft=True),
     "synchronous_valuation_hard": partial(_valuation, soft=False),
     "mmd": _mmd,
     "sample_members": _members,
+    "feedforward_steps": _fused_steps,
     "bound_feedforward": partial(_job, "feedforward", _FEW_STEPS),
     "bound_sampled_dags": partial(_job, "sampled_dags", mf.SampledDagsConfig(dags=2, steps=10)),
 }

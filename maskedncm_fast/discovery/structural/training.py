@@ -15,6 +15,7 @@ from .constraints import Constraints
 TERMS = ("loss", "elbo", "sparsity", "cycle", "bow", "asymmetry", "entropy")
 _NOISE_FLOOR = 0.02
 _SECONDS_A_CALL = 0.1
+_STEPS_A_GRAPH = 500  # on a GPU each call captures a CUDA graph, which many steps must pay for
 
 
 def schedule(config: StructuralConfig, epochs: int) -> np.ndarray:
@@ -58,7 +59,8 @@ class Model:
         prices = [config.bidirected_sparsity, cycle, config.bow, config.asymmetry, config.entropy]
         problem = (blocks.gram.astype(np.float32), blocks.first, blocks.outputs, self._allowed)
         fixed = (*problem, self._sparsity, np.array(prices, dtype=float))
-        plan, done, batch = schedule(config, epochs), 0, 1
+        plan, done = schedule(config, epochs), 0
+        batch = 1 if singly or run.device == "cpu" else _STEPS_A_GRAPH
         while done < epochs:
             steps = plan[done : done + batch]
             losses, started = np.empty((len(steps), len(TERMS))), time.perf_counter()

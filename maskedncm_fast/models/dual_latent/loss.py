@@ -45,7 +45,7 @@ def dual_latent_loss(
     x: Tensor,
     output: VAEOutput,
     *,
-    kl_weight: float = 1.5,
+    kl_weight: float | Tensor = 1.5,
     causal_weight: float = 1.0,
     weights: MixedGraphWeights | None = None,
     backend: Backend = "auto",

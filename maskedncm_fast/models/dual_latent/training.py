@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from ..._core.errors import InputError, WarningLog
 from ..._core.progress import progress_bar
 from ..._core.run import Run
 from ..._core.torch_modes import plain_torch
+from ...kernels.cuda_graphs import ReplayedStep, optimiser_state
 from ...kernels.dual_latent_steps import AdamSteps, dual_latent_steps
 from ...reference.random import random_uniforms
 from .config import PaperConfig
@@ -73,42 +75,67 @@ class VaeTrainer:
 
 @dataclass(eq=False)
 class TorchVaeTrainer(VaeTrainer):
-    """The reference, and the way to train on a GPU."""
+    """The reference, and the way to train on a GPU, where its steps replay as CUDA graphs."""
 
     backend: ChosenBackend
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._optimiser = torch.optim.Adam(self.model.parameters(), fused=True)
+        like = self.model.directed.detach()
+        self._rate, self._kl_weight, self._causal_weight = (like.new_zeros(()) for _ in range(3))
+        self._sums = like.new_zeros(len(LOSS_TERMS), dtype=torch.float64)
+        self._optimiser = torch.optim.Adam(
+            self.model.parameters(), self._rate, fused=True, capturable=like.is_cuda
+        )
+        # A graph has one shape and one loss, so each kind of step has its own, with its own input.
+        self._kinds: dict[tuple[int, bool], tuple[Tensor, ReplayedStep]] = {}
 
     @torch.enable_grad()
     def take_steps(self, steps: AdamSteps) -> np.ndarray:
         rows, noise, rates, kl_weight, causal_weight = steps
-        device, size = self.model.directed.device, min(self.config.batch_size, len(rows))
-        weights = self.config.graph_weights()
-        sums = torch.zeros(len(LOSS_TERMS), dtype=torch.float64, device=device)
+        size = min(self.config.batch_size, len(rows))
         counts = list(enumerate(map(len, rows.split(size)), self.steps))
         masks = [
             torch.cat([self._kept(step, layer, n) for step, n in counts]) for layer in range(4)
         ]
         # Everything goes to the device before the first step, so that no step waits for the host.
-        batches = [tensor.to(device).split(size) for tensor in (self.data[rows], noise, *masks)]
-        for rate, x, draws, *kept in zip(rates, *batches, strict=True):
-            terms = dual_latent_loss(
-                self.model,
-                x,
-                self.model(x, noise=draws, kept=kept),
-                kl_weight=kl_weight,
-                causal_weight=causal_weight,
-                weights=weights,
-                backend=self.backend,
-            )
-            self._optimiser.param_groups[0]["lr"] = rate
-            terms["loss"].backward()
-            self._optimiser.step()
-            self._optimiser.zero_grad()
-            sums += len(x) * torch.stack([terms[name].detach() for name in LOSS_TERMS])
-        return sums.cpu().numpy()
+        inputs = torch.cat([self.data[rows], noise, *masks], 1).to(self._sums.device)
+        self._sums.zero_()
+        self._kl_weight.fill_(kl_weight)
+        self._causal_weight.fill_(causal_weight)
+        for rate, batch in zip(rates, inputs.split(size), strict=True):
+            kind = len(batch), bool(causal_weight)
+            if kind not in self._kinds:
+                place = torch.empty_like(batch)
+                step = partial(self._step, place, bool(causal_weight))
+                self._kinds[kind] = place, ReplayedStep(step, self._state, place.device)
+            place, replayed = self._kinds[kind]
+            place.copy_(batch)
+            self._rate.fill_(rate)
+            replayed()
+        return self._sums.cpu().numpy().copy()
+
+    def _step(self, inputs: Tensor, is_causal: bool) -> None:
+        model = self.model
+        x, draws, *kept = inputs.split([model.variables, 2 * model.latent_size, *HIDDEN_WIDTHS], 1)
+        terms = dual_latent_loss(
+            model,
+            x,
+            model(x, noise=draws, kept=kept),
+            kl_weight=self._kl_weight,
+            causal_weight=0,
+            weights=self.config.graph_weights(),
+            backend=self.backend,
+        )
+        if is_causal:
+            terms["loss"] = terms["loss"] + self._causal_weight * terms["causal"]
+        terms["loss"].backward()
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        self._sums += len(x) * torch.stack([terms[name].detach() for name in LOSS_TERMS])
+
+    def _state(self) -> list[Tensor]:
+        return [self._sums, *optimiser_state(self._optimiser)]
 
     def _kept(self, step: int, layer: int, rows: int) -> Tensor:
         counters = np.arange(rows * HIDDEN_WIDTHS[layer], dtype=np.uint32)
