@@ -132,8 +132,8 @@ def _acyclicity_cases(generator: torch.Generator) -> Iterator[Case]:
 
 def _log_det_cases(generator: torch.Generator) -> Iterator[Case]:
     for shape in [(2, 5, 5), (20, 20), (40, 40), (64, 64), (70, 70)]:
-        m = _normal(generator, *shape).square() / shape[-1]
-        yield Case(partial(ops.acyclicity, kind="logdet", s=2.0), [m])
+        m = _normal(generator, *shape).sigmoid() / shape[-1]  # so the spectral radius is under 1
+        yield Case(partial(ops.acyclicity, kind="logdet", s=1.25), [m])
 
 
 def _mmd_cases(generator: torch.Generator) -> Iterator[Case]:
