@@ -24,7 +24,7 @@ class Adjustments:
         settings = ({index[name] for name, _ in term.do} for term in query.terms)
         self._always_set = set.intersection(*settings)
         self._may_follow = {t: self.outcomes & rivals.may_cause(t) for t in self.targets}
-        self._may_confound = rivals.pool.allowed[:, self.targets].any(axis=1)
+        self._may_confound = rivals.pool.allowed[:, self.targets].sum(axis=1) > 0
 
     def shortest(self, dag: Parents) -> tuple[int, ...]:
         """It leaves out the parents that confound nothing, since those only add noise."""

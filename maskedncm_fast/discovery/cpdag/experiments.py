@@ -73,8 +73,9 @@ def load_with_experiments(
 
 def _checked_pairs(experiments: Any) -> list[tuple[list[str], Any]]:
     is_list = isinstance(experiments, Iterable) and not isinstance(experiments, str | Mapping)
+    given: Iterable[Any] = experiments if is_list else [()]
     pairs = []
-    for pair in experiments if is_list else [None]:
+    for pair in given:
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2
         targets = [pair[0]] if is_pair and isinstance(pair[0], str) else is_pair and pair[0]
         if not isinstance(targets, Iterable) or isinstance(targets, Mapping | pd.DataFrame):
