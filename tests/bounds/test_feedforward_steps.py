@@ -1,6 +1,7 @@
 """The fused step of the feed-forward fit, against its reference and the public model."""
 
 import copy
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ import torch
 import maskedncm_fast as mf
 from maskedncm_fast._core.run import Run
 from maskedncm_fast.bounds.evidence import FamilyCounts
-from maskedncm_fast.bounds.feedforward import training
+from maskedncm_fast.bounds.feedforward import mask_search, training
 from maskedncm_fast.bounds.feedforward.losses import LikelihoodLoss
 from maskedncm_fast.bounds.feedforward.network import NamedNetwork
 from maskedncm_fast.bounds.feedforward.packed_network import PackedNetwork
+from maskedncm_fast.bounds.feedforward.term_estimates import FusedTermEstimate
 from maskedncm_fast.kernels.feedforward_steps import feedforward_steps
 
 SIZES = {"a": 2, "b": 17, "c": 1, "d": 7, "e": 2, "f": 3}
@@ -122,3 +124,44 @@ def test_malformed_tables_are_refused(field):
     changed = tables._replace(**{field: array + 99 if array.dtype.kind == "i" else array[1:]})
     with pytest.raises(ValueError, match=r"disagree|lacks"):
         feedforward_steps(changed, packed.state, RATES, 0, 0, "native")
+
+
+@pytest.mark.parametrize(
+    ("query", "shape"),
+    [
+        ("P(y=1 | do(x=0))", {"query_samples": 70}),
+        ("P(y=1, w=2 | do(x=1, z=3))", {"query_samples": 9, "hidden_layers": 1}),
+        # Too wide for the kernel to keep its hidden layers.
+        ("P(y=1 | do(x=0))", {"query_samples": 3, "hidden_layers": 1, "hidden_width": 40_000}),
+        ("E[w | do(z=2), c=1] - E[w | do(z=0), c=1]", {"hidden_width": 40, "hidden_layers": 3}),
+    ],
+)
+def test_the_fused_query_has_the_value_and_gradient_of_autograd(isa, monkeypatch, query, shape):
+    rng = np.random.default_rng(0)
+    sizes = {"c": 2, "x": 2, "z": 17, "w": 3, "y": 2, "one": 1}
+    data = pd.DataFrame({name: rng.integers(size, size=3000) for name, size in sizes.items()})
+    arrows = [("c", "w"), ("z", "w"), ("one", "y"), ("w", "y"), ("x", "y")]
+    graph, compared = mf.Graph(sizes, arrows, [("x", "z")]), []
+
+    def both(term, packed):
+        def estimate(masks, samples, generator):
+            packed.update_module()
+            draws, outcomes = generator.get_state(), []
+            for own in (FusedTermEstimate(term, packed), term):
+                generator.set_state(draws)
+                value = own(masks, samples, generator)
+                outcomes.append(
+                    [value, *torch.autograd.grad(value.sum(), masks, retain_graph=True)]
+                )
+            torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-6)
+            compared.append(outcomes[0][1].abs().max())
+            return value
+
+        return estimate
+
+    monkeypatch.setattr(mask_search, "FusedTermEstimate", both)
+    config = mf.FeedForwardConfig(warm_up_steps=2, steps=2, refinement_steps=0, **shape)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", mf.MaskedNCMWarning)
+        mf.bound(data, graph, query, method="feedforward", config=config, backend="native")
+    assert len(compared) >= 2 and min(compared) > 0

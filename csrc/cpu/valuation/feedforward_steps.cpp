@@ -11,9 +11,7 @@
 // shares         Each row's share of every state, row after row. entropies is [rows].
 // cumulative     [rows]. The running total of the weights within each family, which ends at 1. A
 //                family with more than `batch` rows draws one from each slice of equal weight.
-// state          [3, parameters]: the values and Adam's two moments. A variable's layers follow
-//                each other as [inputs + 1, outputs], with the bias last and the outputs padded
-//                with zeros to a multiple of 16.
+// state          [3, parameters]: the values and Adam's two moments. packed_mlp.h has the layout.
 // losses         [n, steps], before each step.
 // Work split     Variables share no weights, so one thread takes all of a variable's steps, and
 //                its layers stay in cache.
@@ -24,6 +22,7 @@
 #include "cpu/common/adam.h"
 #include "cpu/common/gemm.h"
 #include "cpu/common/random.h"
+#include "cpu/valuation/packed_mlp.h"
 #include "runtime/threads.h"
 
 namespace maskedncm::MASKEDNCM_ISA {
@@ -42,8 +41,7 @@ struct Tables {
 
   int64_t first_row(int64_t variable) const { return row_offsets[family_offsets[variable]]; }
   int64_t parameters(int64_t variable) const {
-    return elements({inputs[variable] + 1, units}) + elements({layers - 1, units + 1, units}) +
-           elements({units + 1, round_up(states[variable], 16)});
+    return mlp_size(inputs[variable], states[variable], units, layers);
   }
 };
 
@@ -89,9 +87,8 @@ class Fit {
 
  private:
   int64_t outputs(int64_t layer) const { return layer == tables_.layers ? head_ : units_; }
-  // Where a layer after the first starts.
   int64_t start(int64_t layer) const {
-    return (tables_.inputs[variable_] + 1 + (layer - 1) * (units_ + 1)) * units_;
+    return layer_start(tables_.inputs[variable_], units_, layer);
   }
   float* turned(int64_t layer) const { return &turned_[start(layer) - start(1)]; }
   float* hidden(int64_t layer) const { return &hidden_[layer * kTileRows * units_]; }

@@ -6,14 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...inference.coded_query import CodedTerm
 from ...inference.mechanisms import Dag
 from ...kernels.cuda_graphs import ReplayedStep, optimiser_state
 from ..study import Problem
 from .config import FeedForwardConfig
-from .network import NamedNetwork
 from .soft_masks import SoftMasks
-from .training import STEPS_BETWEEN_READS, FeedForwardTrainer, TorchFeedForwardTrainer
+from .term_estimates import FusedTermEstimate, TermEstimate
+from .training import (
+    STEPS_BETWEEN_READS,
+    FeedForwardTrainer,
+    FusedFeedForwardTrainer,
+    TorchFeedForwardTrainer,
+)
 
 
 class MaskSearch:
@@ -32,10 +36,13 @@ class MaskSearch:
         self._signs = named.tensor(signs)
         self._support, self._depth = self._masks.support(), self._masks.longest_path()
         self._is_ratio = problem.query.is_ratio
-        self._terms = [
-            _TermEstimate(term, named, self._support, self._depth, self._is_ratio)
-            for term in problem.coded
-        ]
+        self._terms: list[TermEstimate | FusedTermEstimate] = []
+        for term in problem.coded:
+            estimate = TermEstimate(term, named, self._support, self._depth, self._is_ratio)
+            if isinstance(trainer, FusedFeedForwardTrainer) and trainer.run.backend == "native":
+                self._terms.append(FusedTermEstimate(estimate, trainer.packed))
+            else:
+                self._terms.append(estimate)
         logits = self._masks.logits
         self._optimiser = torch.optim.Adam(
             [logits],
@@ -95,9 +102,8 @@ class MaskSearch:
             trainer.take_steps([config.learning_rate])
             if self._masks.edges:
                 self._query_weight.fill_(float(weight))
-                trainer.named.module.requires_grad_(False)
-                move_masks()
-                trainer.named.module.requires_grad_(True)
+                with trainer.weights_held():
+                    move_masks()
             yield step
 
     def _move_masks(self, fit: Callable[[Tensor], Tensor] | None) -> None:
@@ -122,46 +128,3 @@ def _along_ratio(top: Tensor, bottom: Tensor) -> Tensor:
     """Its gradient points as that of top / bottom does, and stays finite where bottom is zero."""
     size = (top.abs() + bottom.abs()).detach().clamp(min=1e-6)
     return (top * bottom.detach() - bottom * top.detach()) / size
-
-
-class _TermEstimate:
-    """A term of the query under each soft mask, by Monte Carlo, in units of its payoff's range."""
-
-    def __init__(
-        self, term: CodedTerm, named: NamedNetwork, support: Tensor, depth: int, is_ratio: bool
-    ) -> None:
-        self._module, self._do = named.module, named.numbered(term.do)
-        wanted = [named.index[name] for name in term.observed]
-        # A network that is fitted by the MMD has learnt under the paper's full number of rounds.
-        self._plan = self._module.plan(
-            support, depth=depth, intervened=self._do, wanted=wanted, settle=self._module.gumbel
-        )
-
-        def linear_form(name: str, worth: np.ndarray) -> tuple[int, Tensor, float]:
-            """The worth of a variable's state, as values[column:] @ slopes + constant."""
-            worth, constant = worth.astype(np.float32), 0.0
-            if len(worth) == 2:
-                worth, constant = np.diff(worth) / 2, float(worth.mean())
-            return self._module.columns[named.index[name]], named.tensor(worth), constant
-
-        low, high = term.payoff_range
-        payoff = term.sign * (term.payoff - low) / (high - low or 1)
-        if is_ratio:  # which a shift would change
-            payoff = term.payoff / (max(-low, high) or 1)
-        self._outcomes = [linear_form(*o) for o in [(term.outcome, payoff), *term.also.items()]]
-        self._conditions = [linear_form(*condition) for condition in term.given.items()]
-
-    def __call__(self, masks: Tensor, samples: int, generator: torch.Generator) -> Tensor:
-        module = self._module
-        values = module(
-            masks, samples, plan=self._plan, do=self._do, rounded=module.gumbel, generator=generator
-        )
-
-        def product(forms: list[tuple[int, Tensor, float]]) -> Tensor:
-            result = torch.ones_like(values[..., 0])
-            for column, slopes, constant in forms:
-                result = result * (values[..., column : column + len(slopes)] @ slopes + constant)
-            return result
-
-        given = product(self._conditions)
-        return (product(self._outcomes) * given).sum(-1) / given.sum(-1).clamp(min=1)

@@ -23,7 +23,7 @@ class PackedNetwork:
         self, named: NamedNetwork, evidence: Evidence, parents: Mapping[str, Collection[str]]
     ) -> None:
         self._named, self._evidence, module = named, evidence, named.module
-        self._units = _padded(module.hidden[0])
+        self.units, self.layers = _padded(module.hidden[0]), len(module.hidden)
         self._first_inputs: dict[tuple[str, str], int] = {}  # by child and parent
         self._rows: dict[Family, tuple[np.ndarray, ...]] = {}
         self._arrays = [p.detach().numpy().reshape(-1) for p in (*module.weights, *module.biases)]
@@ -38,13 +38,13 @@ class PackedNetwork:
             self._inputs[variable] = len(read)
             units = np.arange(module.hidden[0])
             for layer, weight in enumerate(module.weights):
-                is_last = layer == len(module.hidden)
+                is_last = layer == self.layers
                 outputs = (
                     np.array(named.columns_of(child)) if is_last else variable * len(units) + units
                 )
                 inputs = units if layer else np.array(read, np.int64)
-                stride = _padded(module.states[variable]) if is_last else self._units
-                rows = self._units if layer else len(read)
+                stride = _padded(module.states[variable]) if is_last else self.units
+                rows = self.units if layer else len(read)
                 here = size + stride * np.arange(rows + 1)[:, None] + np.arange(len(outputs))
                 there = outputs * weight.shape[-1] + inputs[:, None]
                 pairs[layer].append((there.ravel(), here[: len(inputs)].ravel()))
@@ -78,8 +78,8 @@ class PackedNetwork:
             shares,
             entropies,
             cumulative,
-            self._units,
-            len(module.hidden),
+            self.units,
+            self.layers,
             batch_size,
         )
 

@@ -24,6 +24,7 @@ class SoftMasks:
         place = {pdag.index[name]: position for name, position in named.index.items()}
         self._pdag, self._scope, self._backend = pdag, set(place), named.module.backend
         self.edges = [(a, b) for a, b in pdag.undirected_edges() if a in place]
+        self._members: dict[tuple[bool, ...], Parents] = {}
         arrows = ((pdag.names[node], pdag.names_of(pdag.parents[node])) for node in place)
         self._fixed = named.tensor(named.adjacency(arrows))
         arcs = [*self.edges, *((b, a) for a, b in self.edges)]
@@ -90,7 +91,10 @@ class SoftMasks:
                 a, b = self.edges[edge] if scores[edge] > 0 else self.edges[edge][::-1]
                 if b in pdag.neighbours[a]:
                     pdag.assume(a, b)
-            rounded.append(pdag.member_parents(self._scope))
+            arrows = tuple(a in pdag.parents[b] for a, b in self.edges)
+            if arrows not in self._members:
+                self._members[arrows] = pdag.member_parents(self._scope)
+            rounded.append(self._members[arrows])
         return rounded
 
     def _shares(self) -> Tensor:

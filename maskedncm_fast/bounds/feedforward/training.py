@@ -86,6 +86,13 @@ class FeedForwardTrainer(ABC):
     def losses(self, first: int = 0) -> list[float]:
         """The loss before each step, from that one on."""
 
+    @contextmanager
+    def weights_held(self) -> Iterator[None]:
+        """For steps on the masks, which need the latest weights but not their gradients."""
+        self.named.module.requires_grad_(False)
+        yield
+        self.named.module.requires_grad_(True)
+
     def follow_likelihood(self, dags: Iterable[Dag]) -> None:
         """From now on, fit the count tables of these DAGs."""
         families = sorted({family for dag in dags for family in dag.items()})
@@ -114,18 +121,18 @@ class FeedForwardTrainer(ABC):
 
 
 class FusedFeedForwardTrainer(FeedForwardTrainer):
-    """The likelihood on the CPU: many steps in one call to a kernel."""
+    """The likelihood on the CPU, by a kernel on packed weights. `refine` updates the module."""
 
     def _prepare(self, parents: PossibleParents) -> None:
-        self._packed = PackedNetwork(self.named, self.evidence, parents)
+        self.packed = PackedNetwork(self.named, self.evidence, parents)
         self._losses: list[float] = []
         self._steps_a_call = 1
 
     def _follow_families(self) -> None:
-        self._tables = self._packed.tables(self.families, self.config.batch_size)
+        self._tables = self.packed.tables(self.families, self.config.batch_size)
 
     def take_steps(self, rates: Sequence[float]) -> None:
-        state, seed = self._packed.state, self.generator.initial_seed()
+        state, seed = self.packed.state, self.generator.initial_seed()
         while rates:
             now, rates = rates[: self._steps_a_call], rates[self._steps_a_call :]
             done, started = len(self._losses), time.perf_counter()
@@ -135,7 +142,19 @@ class FusedFeedForwardTrainer(FeedForwardTrainer):
             seconds_a_step = max(time.perf_counter() - started, 1e-6) / len(now)
             self._steps_a_call = max(int(_SECONDS_A_CALL / seconds_a_step), 1)
             self.bar.update(len(now))
-        self._packed.update_module()
+
+    @contextmanager
+    def weights_held(self) -> Iterator[None]:
+        if self.run.backend == "native":  # whose mask step reads the packed weights
+            yield
+            return
+        self.packed.update_module()
+        with super().weights_held():
+            yield
+
+    def refine(self, dags: Sequence[Dag], steps: int) -> None:
+        super().refine(dags, steps)
+        self.packed.update_module()
 
     def losses(self, first: int = 0) -> list[float]:
         return self._losses[first:]

@@ -157,11 +157,7 @@ class FeedForwardNCM(nn.Module, Saveable):
         plan = plan or self.plan(mask, intervened=fixed)
         if getattr(plan, "output", None) != self.output:
             raise InputError("`plan` is not for this model. Make it with `model.plan(mask)`.")
-        logit_noise = None
-        if self.gumbel:
-            uniform = self._uniform(generator, samples, self.columns[-1]).clamp(min=1e-20)
-            # tanh(z) is 2 sigmoid(2z) - 1, so a binary column takes half the logistic noise.
-            logit_noise = torch.where(self.binary, uniform.logit() / 2, -(-uniform.log()).log())
+        logit_noise = self._logit_noise(samples, generator) if self.gumbel else None
         return self._valuation(
             self._uniform(generator, samples, len(self.states), self.noise_width),
             mask,
@@ -279,6 +275,11 @@ class FeedForwardNCM(nn.Module, Saveable):
     def decode(self, values: Tensor) -> Tensor:
         """The codes nearest to these values."""
         return self.by_state(values).argmax(-1)
+
+    def _logit_noise(self, samples: int, generator: torch.Generator | None) -> Tensor:
+        uniform = self._uniform(generator, samples, self.columns[-1]).clamp(min=1e-20)
+        # tanh(z) is 2 sigmoid(2z) - 1, so a binary column takes half the logistic noise.
+        return torch.where(self.binary, uniform.logit() / 2, -(-uniform.log()).log())
 
     def _is_state(self, codes: Tensor) -> Tensor:
         return (codes >= 0) & (codes < self.sizes) & (codes == codes.long())
