@@ -22,6 +22,7 @@ LAYERS = [
     {"kernels"},
     {"ops"},
     {"_native", "reference"},
+    {"_valuation"},
     {"_core"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

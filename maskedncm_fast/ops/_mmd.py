@@ -11,8 +11,8 @@ from .. import _native
 from .._core.backend import Backend
 from .._core.errors import InputError, check_real
 from .._native.operators import define_operator
+from .._valuation.plan import broadcast_batches
 from ..reference.operators.mmd import mmd as reference_mmd
-from ..reference.valuation_plan import broadcast_batches
 from ._cuda import mmd as cuda
 from ._dispatch import check_floats, dispatch
 

@@ -11,14 +11,14 @@ from .. import _native
 from .._core.backend import Backend
 from .._core.errors import InputError
 from .._native.operators import define_operator
-from ..reference.operators.synchronous_valuation import Structure, run_rounds
-from ..reference.valuation_arguments import ACTIVATIONS, Batch, prepare
-from ..reference.valuation_plan import (
+from .._valuation.arguments import ACTIVATIONS, ValuationInputs, prepare
+from .._valuation.plan import (
     OUTPUTS,
     ValuationPlan,
     check_mask_shape,
     check_mask_values,
 )
+from ..reference.operators.synchronous_valuation import Structure, run_rounds
 from ._cuda import synchronous_valuation as cuda
 from ._dispatch import check_floats, check_tensors, dispatch, should_check_values
 
@@ -89,10 +89,17 @@ def synchronous_valuation(
     return result.view(shape)
 
 
-def _unpack(arguments: Sequence[Any]) -> tuple[Batch, Any, Sequence[Tensor], Sequence[Tensor]]:
-    settings, *layers = arguments[len(Batch._fields) :]
+def _unpack(
+    arguments: Sequence[Any],
+) -> tuple[ValuationInputs, Any, Sequence[Tensor], Sequence[Tensor]]:
+    settings, *layers = arguments[len(ValuationInputs._fields) :]
     half = len(layers) // 2
-    return Batch(*arguments[: len(Batch._fields)]), settings, layers[:half], layers[half:]
+    return (
+        ValuationInputs(*arguments[: len(ValuationInputs._fields)]),
+        settings,
+        layers[:half],
+        layers[half:],
+    )
 
 
 def _reference_result(*arguments: Any) -> Tensor:
@@ -284,7 +291,9 @@ def _operator_reference(*arguments: Any) -> Tensor:
         Structure(
             widths, output, call.depth, call.support, call.intervened, call.wanted, call.turns
         ),
-        Batch(call.noise, call.mask, call.start, call.fixed, call.logit_noise, call.worlds),
+        ValuationInputs(
+            call.noise, call.mask, call.start, call.fixed, call.logit_noise, call.worlds
+        ),
         [call.first, *call.hidden, call.last],
         [*call.biases, call.last_bias],
         ACTIVATIONS[call.activation],

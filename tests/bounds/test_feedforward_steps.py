@@ -132,7 +132,10 @@ def test_malformed_tables_are_refused(field):
         ("P(y=1 | do(x=0))", {"query_samples": 70}),
         ("P(y=1, w=2 | do(x=1, z=3))", {"query_samples": 9, "hidden_layers": 1}),
         # Too wide for the kernel to keep its hidden layers.
-        ("P(y=1 | do(x=0))", {"query_samples": 3, "hidden_layers": 1, "hidden_width": 40_000}),
+        (
+            "P(y=1 | do(x=0))",
+            {"query_samples": 3, "hidden_layers": 1, "hidden_width": 40_000, "learning_rate": 1e-5},
+        ),
         ("E[w | do(z=2), c=1] - E[w | do(z=0), c=1]", {"hidden_width": 40, "hidden_layers": 3}),
     ],
 )

@@ -11,10 +11,10 @@ from maskedncm_fast import ops
 from maskedncm_fast._core import backend
 from maskedncm_fast._core.errors import BackendError, InputError, MaskedNCMWarning
 from maskedncm_fast._native import cuda, operators
+from maskedncm_fast._valuation.plan import ValuationPlan
 from maskedncm_fast.kernels import attention_self_check
 from maskedncm_fast.ops import _dispatch
 from maskedncm_fast.ops._cuda import self_check
-from maskedncm_fast.reference.valuation_plan import ValuationPlan
 
 OPERATORS = ["masked_attention", "acyclicity", "log_det_acyclicity", "mmd", "synchronous_valuation"]
 

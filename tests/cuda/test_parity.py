@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from maskedncm_fast import ops
+from maskedncm_fast._valuation.plan import ValuationPlan
 from maskedncm_fast.ops._cuda import synchronous_valuation as cuda_valuation
 from maskedncm_fast.ops._cuda.self_check import Case, mismatch, outcomes
-from maskedncm_fast.reference.valuation_plan import ValuationPlan
 
 F32, F64 = torch.float32, torch.float64
 

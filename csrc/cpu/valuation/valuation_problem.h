@@ -1,5 +1,5 @@
 // The arguments of the synchronous valuation, and the checks that make them safe to index with.
-// reference/valuation_plan.py builds the schedule and describes its tables.
+// _valuation/plan.py builds the schedule and describes its tables.
 #pragma once
 
 #include <vector>

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from ..._core.backend import Backend
 from ..._core.container import Saveable
 from ..._core.errors import InputError, check_seed, check_whole
+from ..._valuation.plan import check_mask_values
 from ...ops._dispatch import should_check_values
 from ...ops._masked_attention import masked_attention
 from ...reference import attention_model as parts
 from ...reference.attention_parameters import Architecture
-from ...reference.valuation_plan import check_mask_values
 from .initial_weights import initial_weights
 
 

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from ..._core.backend import BACKENDS, Backend
 from ..._core.container import Saveable
 from ..._core.errors import InputError, check_choice, check_seed, check_whole
+from ..._valuation.arguments import ACTIVATIONS
+from ..._valuation.plan import check_mask_shape, check_variable
 from ...ops._dispatch import should_check_values
 from ...ops._synchronous_valuation import ValuationPlan, synchronous_valuation
-from ...reference.valuation_arguments import ACTIVATIONS
-from ...reference.valuation_plan import check_mask_shape, check_variable
 
 _SAMPLED_VALUES = 2**22  # drawn at a time, which bounds the memory of `sample`
 

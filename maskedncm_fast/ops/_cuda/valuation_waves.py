@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...reference.valuation_plan import EVALUATE
+from ..._valuation.plan import EVALUATE
 
 
 class Waves:

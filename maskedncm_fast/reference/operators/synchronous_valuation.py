@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..valuation_arguments import Batch, prepare
-from ..valuation_plan import ValuationPlan
+from ..._valuation.arguments import ValuationInputs, prepare
+from ..._valuation.plan import ValuationPlan
 
 
 class Structure(NamedTuple):
@@ -49,7 +49,7 @@ def synchronous_valuation(
 
 def run_rounds(
     structure: Structure,
-    batch: Batch,
+    batch: ValuationInputs,
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     activation: str,

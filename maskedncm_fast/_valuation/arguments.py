@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InputError, check_choice
-from .valuation_plan import ValuationPlan, broadcast_batches, check_mask_shape, check_variable
+from .plan import ValuationPlan, broadcast_batches, check_mask_shape, check_variable
 
 ACTIVATIONS = ("relu", "tanh")
 
 
-class Batch(NamedTuple):
+class ValuationInputs(NamedTuple):
     """B entries of S samples, over n variables that own C columns."""
 
     noise: Tensor  # [B, S, n, K]
@@ -36,7 +36,7 @@ def prepare(
     start: Tensor | None,
     logit_noise: Tensor | None,
     activation: str,
-) -> tuple[ValuationPlan, Batch, tuple[int, ...]]:
+) -> tuple[ValuationPlan, ValuationInputs, tuple[int, ...]]:
     """The plan, the batch, and the shape of the result. With a plan, no values are read."""
     check_choice("activation", activation, ACTIVATIONS)
     do = {} if do is None else do
@@ -71,7 +71,7 @@ def prepare(
         None if t is None else flat(t, samples, columns) for t in per_column.values()
     )
     worlds = torch.arange(math.prod(plan.batch_shape), dtype=torch.int32, device=noise.device)
-    batch = Batch(
+    batch = ValuationInputs(
         flat(noise, *noise.shape[-3:]),
         flat(mask.to(noise.dtype), n, n),
         start,

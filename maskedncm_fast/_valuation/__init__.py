@@ -1,0 +1,1 @@
+"""What both backends of the synchronous valuation share: its plans and its checked arguments."""
