@@ -7,6 +7,7 @@ from .._core.errors import listing
 from ..data.discrete.table import warning_about_labels
 from ..inference.evaluation import SAMPLES
 from ..inference.query import Query
+from .binned_causes import check_comparisons
 from .methods import Solver
 from .plausible import with_plausible
 from .result import Bounds
@@ -18,6 +19,7 @@ def answer(study: Study, query: Query, solver: Solver, executor: Any = None) -> 
     if premises:
         premises.check(query)
     problem = Problem(study, query, getattr(solver.config, "samples", SAMPLES))
+    check_comparisons(problem)
     solver = solver.for_problem(problem)
     for name in sorted(problem.needed_variables) if study.batch else ():
         if warning := warning_about_labels(name, study.counts.states[name]):

@@ -1,4 +1,4 @@
-"""Whether the answer depends on how finely its other variables were cut into bins."""
+"""How bins can mislead: a comparison with the wrong kind of number, or a cut too coarse."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,30 @@ from .._core.errors import QueryError, listing
 from ..inference.evaluation import Estimate, needed_families
 from ..inference.mechanisms import CountMechanisms
 from ..inference.members import Member
+from ..inference.states import cut_of, number_in
 from .study import Problem
 
 _MOST_UNSUPPORTED = 0.05  # beyond which finer bins are too empty to clear a column
+
+
+def check_comparisons(problem: Problem) -> None:
+    """A binned outcome is compared in its own units, and any other binned column in bin numbers."""
+    study, conditions = problem.study, []
+    for term in problem.query.terms:
+        conditions += term.given if isinstance(term.outcome, str) else term.outcome + term.given
+    for condition in (own for own in conditions if not math.isnan(cut_of(own))):
+        name, threshold = condition.name, number_in(condition.values[0]) or 0
+        remedy = f"To ask about bins, name them, as in {name} in {{0, 1}}."
+        if 0 <= threshold < study.unused_bins.get(name, 0) and threshold % 1 == 0:
+            problem.warnings.add(
+                f"{condition} compares the values of {name!r}, and not the numbers of its bins. "
+                f"{remedy} To keep this meaning, leave {name!r} out of `bins`."
+            )
+        elif name in study.finer_counts:
+            text = f"{condition} compares the numbers of the bins of {name!r}, and not its values."
+            if not -1 <= threshold <= study.counts.sizes[name]:
+                raise QueryError(f"{text} Give `bins` an edge at {threshold:g}. {remedy}")
+            problem.warnings.add(f"{text} {remedy}")
 
 
 def check_bins(problem: Problem, members: Sequence[Member]) -> list[str]:
@@ -17,13 +38,6 @@ def check_bins(problem: Problem, members: Sequence[Member]) -> list[str]:
     study, query, unjudged = problem.study, problem.query, []
     if not study.finer_counts:
         return []
-    for condition in (own for term in query.terms for own in term.given):
-        if condition.name in study.finer_counts and not condition.relation.endswith("in"):
-            problem.warnings.add(
-                f"The condition {condition} compares the numbers of the bins of "
-                f"{condition.name!r}, and not its values. Name the bins that you mean, as in "
-                f"{condition.name} in {{2, 3}}."
-            )
     used = {child for m in members for child, _ in needed_families(problem.coded, m.dag)}
     for name in sorted(used.intersection(study.finer_counts).difference(query.observed)):
         pairs = [(problem.counted(m), _with_finer_bins(problem, m, name)) for m in members]

@@ -31,10 +31,13 @@ def conclude(problem: Problem, solution: Solution, config: Config) -> Bounds:
         share = unsupported_share(problem, members)
         is_counted = lowest.mechanisms is study.frequencies
         filling = "uniform guesses" if is_counted else "the network's guesses"
+        if not is_counted:
+            filling += ", which can leave confounding in place or shrink an effect"
+        remedy = "Report `interval`" if study.resampler else "Pass confidence=0.95 for an interval"
         problem.warnings.add(
             f"Under the intervention, up to {share} of the probability passes through parent "
             f"values that the data never shows, and rests on {filling}. The data alone says only "
-            f"{readable_range(worst)}. More rows or fewer states would help, "
+            f"{readable_range(worst)}. {remedy}. More rows or fewer states would help, "
             "unless those values cannot occur."
         )
     error = max(lowest.standard_error, highest.standard_error)

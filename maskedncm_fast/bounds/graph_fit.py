@@ -1,7 +1,7 @@
 """The few tests of the graph that `bound` runs: those that bear most on each query."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
@@ -32,7 +32,10 @@ Variables = tuple[tuple[str, ...], ...]  # a query's targets, and what it observ
 class FitTests:
     """Chosen from the graph alone, so that a stream can count their tables in its one pass."""
 
-    def __init__(self, premises: Premises, queries: Iterable[Query], run: Run) -> None:
+    def __init__(
+        self, premises: Premises, queries: Iterable[Query], run: Run, candidates: Collection[str]
+    ) -> None:
+        """A query without targets is the outcome of `screen`, and `candidates` its treatments."""
         dag_class = premises.mixed.whole
         self._graph, self._run = dag_class.graph, replace(run, progress=False)
         self._tests: dict[Variables, list[Independence]] = {}
@@ -40,9 +43,13 @@ class FitTests:
         for key, query in {(query.targets, query.observed): query for query in queries}.items():
             implied = premises.class_for(query).implied
             tests = _first(implied(independences_near(dag_class, query)))
+            outsiders = independences_of_outsiders(dag_class, query)
+            if query.targets:
+                self._tests[key] = _first(chain(tests, implied(outsiders)))
+            else:
+                idle = _first(implied(test for test in outsiders if test.a in candidates))
+                self._tests[key] = tests = idle + tests
             self._near[key] = set(tests)
-            outsiders = implied(independences_of_outsiders(dag_class, query))
-            self._tests[key] = _first(chain(tests, outsiders))
 
     @property
     def groups(self) -> list[tuple[str, ...]]:

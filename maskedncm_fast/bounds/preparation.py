@@ -41,11 +41,13 @@ def open_study(
     queries: Sequence[Query],
     required: Collection[str] | None = None,
     uses: Mapping[str, OutcomeUse] | None = None,
+    candidates: Collection[str] = (),
 ) -> Study:
     """Read the table and count it, once.
 
     Only the `required` variables must be usable. By default they are those that the queries need.
     The outcomes in `uses` may be continuous. By default those are all that the queries allow.
+    The `candidates` are tested for an effect on the outcome that the graph lacks.
     """
     premises, run, warnings = chosen.premises, options.run, WarningLog(chosen.warnings)
     nodes, table, reading = chosen.dag_class.graph.nodes, chosen.table, options.reading
@@ -70,13 +72,14 @@ def open_study(
     bags = [vectors.columns(b) for b in dag_class.bags(options.solver.leaves_the_class) + further]
     uses = outcome_uses(queries) if uses is None else uses
     # A learned graph was chosen to fit these rows, and carries its doubt in its own way.
-    tests = FitTests(premises, () if chosen.is_learned else queries, run)
+    tests = FitTests(premises, () if chosen.is_learned else queries, run, candidates)
     counter = TableCounter(data, *wanted, bags, run.backend, reading)
     if table is None and options.resampling is None and counter.streams(options.executor):
         counter = replace(counter, groups=[*bags, *map(vectors.columns, tests.groups)])
         counts, whole = stream_in_own_units(counter, uses, warnings, options.executor, run.progress)
         binned = {name for name in nodes if name in Bins(reading.bins)}
         misfits = tests.misfits_in_counts(vectors.joined(whole), binned)
+        binned -= {name for name, own in counts.states.items() if is_measured(own)}
         counts, finer = counts.within(bags), dict.fromkeys(needed & binned)
     else:
         table = table or load_table(
@@ -92,6 +95,7 @@ def open_study(
             if not is_measured(table.states[name])
         }
     counts = vectors.joined(counts)
+    measured = [name for name in uses if name in counts.states and is_measured(counts.states[name])]
     study = Study(
         dag_class,
         counts,
@@ -105,13 +109,14 @@ def open_study(
         if table
         else None,
         finer_counts=finer,
+        unused_bins={name: Bins(reading.bins).count(name) for name in measured},
         misfits=misfits,
         premises=premises,
         efficiency=table.efficiency if table else 1.0,
     )
     if options.experiments is None:
         return study
-    if measured := [name for name in uses if is_measured(counts.states[name])]:
+    if measured:
         raise QueryError(
             f"`experiments` needs states, and {measured[0]!r} is continuous. Cut it at the same "
             "places in every table, with pandas.cut."

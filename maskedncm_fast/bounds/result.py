@@ -26,6 +26,8 @@ from .response_types.diagram import Diagram
 from .response_types.formula import formula
 from .response_types.members import MixedClass
 
+MOST_UNSUPPORTED = 0.01  # of the probability, whatever the answer
+
 
 @dataclass(frozen=True)
 class PossibleEffect:
@@ -177,7 +179,7 @@ class Bounds(Presentable):
             f"  parent sets: {examined}",
         ]
         if self.interval and self.resamples:
-            lines[1:1] = self.resamples.lines(self.interval)
+            lines[1:1] = self.resamples.lines(self.interval, self.plausible is not None)
         if self.plausible:
             plausible = readable_range(self.plausible)
             lines.insert(1, f"  plausible range: {plausible}, over graphs that fit nearly as well")
@@ -187,6 +189,9 @@ class Bounds(Presentable):
             lines.append("  knowledge: only the members that agree with it count")
         if self.identified:
             lines.append("  identified: the graph alone makes every member agree")
+        if self.unsupported_mass > MOST_UNSUPPORTED:
+            remedy = "report the interval" if self.interval else "pass `confidence` for an interval"
+            lines.insert(1, f"  a guess, as the data lack rows that it needs: {remedy}")
         if not self.fitted:
             lines.insert(1, "  not bounds: the graph or the network does not fit the data")
         if self.standard_error:
@@ -194,4 +199,5 @@ class Bounds(Presentable):
         if self.unsupported_mass:
             worst = readable_range(self.worst_case)
             lines.append(f"  unsupported mass: {self.unsupported_mass:.2g}, so at worst {worst}")
-        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+        lines += [f"  note: {note}" for note in self.notes]
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])

@@ -31,10 +31,11 @@ def screen_treatments(
     candidates, causes, refused = _sort_out(chosen, term, candidates, is_asked_for=bool(named))
     if refused:
         warnings.add(f"{listing(refused)} may cause a condition of {term}, and were left out.")
-    study, absent = _open(data, chosen, options, term, causes, named)
+    study, absent = _open(data, chosen, options, term, candidates, causes, named)
     candidates, causes = ([n for n in own if n not in absent] for own in (candidates, causes))
     warnings += study.warnings
     study = replace(study, run=replace(study.run, progress=False))
+    study = _sharing_misfit(study, term, causes, warnings)
     causes = [name for name in causes if study.counts.sizes[name] > 1]
     contrasts = _trailing_contrasts(study, term, causes, options)
     queries = {name: contrast.query for name, contrast in contrasts.items()}
@@ -54,7 +55,9 @@ def screen_treatments(
     if study.premises and study.premises.has_hidden_causes:
         graph = study.premises.mixed.graph
     confidence = options.resampling.confidence if options.resampling else None
-    return Screening(str(term), table, bounds, graph, study.learned, tuple(warnings), confidence)
+    # Once every result is worked out, the ranking need not keep the study and its rows.
+    results = dict(bounds) if leading == causes else bounds
+    return Screening(str(term), table, results, graph, study.learned, tuple(warnings), confidence)
 
 
 def _open(
@@ -62,6 +65,7 @@ def _open(
     chosen: ChosenClass,
     options: BoundOptions,
     outcome: Term,
+    candidates: Sequence[str],
     causes: Sequence[str],
     named: Sequence[str] | None,
 ) -> tuple[Study, Collection[str]]:
@@ -69,7 +73,8 @@ def _open(
     # In a given graph with no hidden cause, the outcome needs all that any treatment does.
     is_plain = chosen.premises.are_plain and not chosen.is_learned
     asked = [] if is_plain else [treated(outcome, name, None) for name in causes]
-    study = open_study(data, chosen, options, [Query.of_terms(outcome), *asked])
+    alone, idle = Query.of_terms(outcome), set(candidates).difference(causes)
+    study = open_study(data, chosen, options, [alone, *asked], candidates=idle)
     if not (
         study.premises and (absent := study.premises.mixed.hidden - chosen.premises.mixed.hidden)
     ):
@@ -78,7 +83,19 @@ def _open(
         study.premises.check(treated(outcome, min(absent.intersection(named) or named), None))
     asked = [treated(outcome, name, None) for name in causes if name not in absent]
     chosen = replace(chosen, premises=study.premises, warnings=tuple(study.warnings))
-    return open_study(data, chosen, options, asked or [Query.of_terms(outcome)]), absent
+    return open_study(data, chosen, options, asked or [alone], candidates=idle), absent
+
+
+def _sharing_misfit(
+    study: Study, outcome: Term, causes: Sequence[str], warnings: WarningLog
+) -> Study:
+    """What the data say against the graph around the outcome counts for every treatment."""
+    observed = Query.of_terms(outcome).observed
+    if not (misfit := study.misfits.get(((), observed))):
+        return study
+    warnings.add(misfit)
+    shared = {((name,), observed): misfit for name in causes}
+    return replace(study, misfits={**shared, **study.misfits})
 
 
 def _trailing_contrasts(

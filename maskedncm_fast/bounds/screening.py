@@ -48,7 +48,7 @@ class Screening(Presentable):
             lines.append(f"The intervals hold all at once, at {100 * self.confidence:g}%.")
         if self.learned:
             lines.append("The graph was learned from the data, and the ranking rests on it.")
-        return "\n  ".join(lines)
+        return "\n".join(["\n  ".join(lines), *(f"warning: {own}" for own in self.warnings)])
 
 
 def effects_table(contrasts: Mapping[str, Contrast | None]) -> pd.DataFrame:

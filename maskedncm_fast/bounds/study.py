@@ -59,6 +59,8 @@ class Study:
     resampler: Resampler | None = None
     # For each binned column, the counts with its bins split in two. A stream has none to give.
     finer_counts: Mapping[str, Counts | None] = field(default_factory=dict)
+    # How many bins were asked for, of each continuous outcome whose own values are read instead.
+    unused_bins: Mapping[str, int] = field(default_factory=dict)
     # What the data say against the graph, by the targets and the observed variables of a query.
     misfits: Mapping[tuple[tuple[str, ...], ...], str] = field(default_factory=dict)
     premises: Premises | None = None  # `dag_class` is then the class of the measured variables

@@ -9,9 +9,9 @@ from ..inference.members import Member
 from ..inference.query import Term
 from ..inference.sampling import ancestral_order
 from .config import SearchConfig
+from .result import MOST_UNSUPPORTED
 from .study import Problem, Solution
 
-_MOST_UNSUPPORTED = 0.01  # of the probability, whatever the answer
 _MOST_REACH = 0.1  # of the worst case beyond the range, against the answer's size
 
 
@@ -42,7 +42,7 @@ def is_supported(problem: Problem, members: Sequence[Member]) -> bool:
     if not doubtful:
         return True
     share = max(own.unsupported_share for own in doubtful)
-    if share > _MOST_UNSUPPORTED:
+    if share > MOST_UNSUPPORTED:
         return False
     if share * problem.study.counts.total < 1:
         return True  # they weigh less than a single observation

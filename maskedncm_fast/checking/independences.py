@@ -79,7 +79,7 @@ def independences_of_outsiders(dag_class: DagClass, query: Query) -> Iterator[In
     """Between the query's variables and each that the graph makes neither cause nor effect."""
     pdag, own = dag_class.pdag, query.targets + query.observed
     related = dag_class.scope(query).union(*map(pdag.possible_descendants, dag_class.numbers(own)))
-    for node, outsider in enumerate(pdag.names if query.targets else ()):
+    for node, outsider in enumerate(pdag.names):
         if node not in related:
             yield from (Independence(outsider, name, dag_class.one_member[name]) for name in own)
 

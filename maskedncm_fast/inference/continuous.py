@@ -46,7 +46,7 @@ def refuse_continuous_causes(
                 if number in caused and node in pdag.possible_ancestors([number], targets):
                     raise QueryError(
                         f"{term} also rests on {other!r}, which the continuous outcome {name!r} "
-                        f"causes in some DAG of the class. Leave {other!r} out, orient the edges "
-                        f"that rule this out, or cut {name!r} with `bins` and ask about a bin, as "
-                        f"in P({name}=0 | ...)."
+                        f"causes in some DAG of the class. Leave {other!r} out, rule this out with "
+                        f"arrows or `knowledge`, or cut {name!r} with `bins` and ask about a bin, "
+                        f"as in P({name}=0 | ...)."
                     )

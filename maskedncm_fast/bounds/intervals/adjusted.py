@@ -111,7 +111,7 @@ class _Strata:
 
     def __init__(self, rows: DealtRows, masks: Mapping[str, np.ndarray]) -> None:
         self._rows = rows
-        kept = [mask[rows.codes[name]] for name, mask in masks.items()]
+        kept = [_by_row(rows, name, mask) > 0 for name, mask in masks.items()]
         self._kept = np.flatnonzero(np.all(kept, axis=0)) if kept else slice(None)
         self.group = rows.group[self._kept].astype(np.intp)
         ones, count = np.ones(len(self.group)), min(_FOLDS, rows.groups)
@@ -126,14 +126,12 @@ class _Strata:
         return self._rows.codes[name][self._kept]
 
     def payoffs(self, term: CodedTerm) -> np.ndarray:
-        if (measured := self._rows.measurements.get(term.outcome)) is not None:
-            return measured[self._kept]
-        return term.payoff[self.codes(term.outcome)]
+        return _by_row(self._rows, term.outcome, term.payoff)[self._kept]
 
     def meeting(self, masks: Mapping[str, np.ndarray]) -> np.ndarray:
         meets = np.ones(len(self.group), bool)
         for name, mask in masks.items():
-            meets &= mask[self.codes(name)]
+            meets &= _by_row(self._rows, name, mask)[self._kept] > 0
         return meets
 
     def following(self, setting: Mapping[str, int]) -> np.ndarray:
@@ -246,6 +244,13 @@ class _Models(_Strata):
         fit = Regression(*self.columns(names), targets, self.folds)
         self._recent = [(names, targets, fit), *self._recent[:5]]
         return fit
+
+
+def _by_row(rows: DealtRows, name: str, by_state: np.ndarray) -> np.ndarray:
+    """Each row's entry. A continuous value is shared between two knots, as it is in the counts."""
+    if name in rows.measurements:
+        return np.asarray(np.interp(rows.measurements[name], rows.states[name], by_state))
+    return np.asarray(by_state[rows.codes[name]])
 
 
 def _numbered(setting: Mapping[str, int], names: Sequence[str]) -> dict[int, int]:

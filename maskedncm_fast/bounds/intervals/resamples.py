@@ -36,9 +36,10 @@ class Resamples:
         names += ["basis", "estimate"]
         return {"count": len(self.ranges), **{name: plain(getattr(self, name)) for name in names}}
 
-    def lines(self, interval: tuple[float, float]) -> list[str]:
+    def lines(self, interval: tuple[float, float], spans_rivals: bool = False) -> list[str]:
         """For the printed result."""
-        lines = [f"  {100 * self.confidence:g}% interval: {readable_range(interval)}, from {self}"]
+        how = self._described("over those graphs too") if spans_rivals else self
+        lines = [f"  {100 * self.confidence:g}% interval: {readable_range(interval)}, from {how}"]
         if self.estimate and self.basis == "doubly robust":
             estimate = readable_range(self.estimate)
             lines.append(f"    around a doubly robust estimate, {estimate}, as the counts are thin")
@@ -50,9 +51,12 @@ class Resamples:
         return lines
 
     def __repr__(self) -> str:
+        return self._described("with the graph held fixed")
+
+    def _described(self, graphs: str) -> str:
         drawn = "the rows" if self.clusters is None else f"{self.clusters:,} clusters"
         parts = [f"{len(self.ranges):,} resamples of {drawn}"]
-        parts.append("each with its own graph" if self.relearned else "with the graph held fixed")
+        parts.append("each with its own graph" if self.relearned else graphs)
         if self.retrained is not None:
             parts.append(f"and the network {'retrained' if self.retrained else 'not retrained'}")
         return ", ".join(parts)

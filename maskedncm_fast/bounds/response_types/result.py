@@ -162,4 +162,5 @@ class ResponseTypeBounds(Bounds):
             len(self.members) > 1
         )
         lines += ["  graph: learned from these rows, and the answer rests on it"] * self.learned
-        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+        lines += [f"  note: {note}" for note in self.notes]
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])

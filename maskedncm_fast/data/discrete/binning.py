@@ -32,6 +32,11 @@ class Bins:
         """Whether `bins` names the column."""
         return name in self._by_column
 
+    def count(self, name: str) -> int:
+        """How many bins are asked for, if the column is continuous."""
+        how = self._by_column.get(name, self._everywhere)
+        return len(how) - 1 if isinstance(how, np.ndarray) else how or 0
+
     @property
     def need_all_rows(self) -> bool:
         """Whether some edges are quantiles, which no single chunk can tell."""
