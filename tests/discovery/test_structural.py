@@ -269,3 +269,11 @@ def test_the_commands(tmp_path, capsys):
     assert graph == mf.read_graph(tmp_path / "true_graph.txt")
     assert main(["discover", data, "--config", "learning_rate=1000"]) == 2
     assert "diverged" in capsys.readouterr().err
+
+
+@needs_kernels
+def test_the_fork_collider_is_recovered_from_few_rows():
+    """With few rows the best DAG takes one bump as a proxy for the other."""
+    for seed in range(3):
+        simulation = mf.simulate("fc", rows=500, seed=seed)
+        assert mf.discover(simulation.data).graph == simulation.truth.graph

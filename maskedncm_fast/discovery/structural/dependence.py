@@ -66,12 +66,11 @@ def is_gaussian(values: np.ndarray) -> bool:
     return bool(departure < max(14 / len(z), 0.005))
 
 
-def could_be_sum(values: np.ndarray) -> bool:
-    """Whether they could be noise plus a hidden cause that makes another noise uneven.
+def fades_at_both_ends(values: np.ndarray) -> bool:
+    """As the density of a sum of independent parts does, such as noise and a hidden cause.
 
-    Such a sum is not Gaussian, and its density fades at both ends, where one that stops short
-    has tail quantiles that are evenly spaced, at a ratio of 0.1.
+    One that stops short has tail quantiles that are evenly spaced, at a ratio of 0.1.
     """
     tails = np.quantile(values, [[0.001, 0.01, 0.1], [0.999, 0.99, 0.9]])
     outer, inner = np.abs(np.diff(tails)).T
-    return not is_gaussian(values) and bool((outer > 0.15 * inner).all())
+    return bool((outer > 0.15 * inner).all())

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from .dag_search import OrderedDag
-from .dependence import could_be_sum, is_gaussian
+from .dependence import fades_at_both_ends, is_gaussian
 from .families import Families, Regressor
 from .misfit import Misfit
 from .mixed_fit import MixedFit, linked_pairs
@@ -41,13 +41,15 @@ def suspect_pairs(problem: Problem, dag: OrderedDag) -> np.ndarray:
     """The pairs that may share a hidden cause.
 
     One leaves the DAG's additive residuals dependent, or the DAG mimics it: by a curve, or by an
-    arrow from one end with further arrows from that end's parents.
+    arrow from one end with further arrows from that end's parents. Where curves are common it has
+    more ways than those, so any arrow is suspect.
     """
     levels, arcs = dag.levels(), dag.arcs()
     additive = MixedFit.of(problem, levels, np.zeros_like(arcs))
     counts = arcs.astype(np.float32)
     shared = counts.T @ counts
     mimics = arcs & (shared >= 0.75 * shared.diagonal()[:, None]) | (levels.T == 2)
+    mimics |= arcs & (2 * (levels == 2).sum() > (levels == 1).sum())
     suspects, tests = (mimics | mimics.T) & problem.constraints.linkable, ResidualTests(problem)
     for a, b in linked_pairs(problem.constraints.linkable & ~suspects):
         suspects[a, b] = suspects[b, a] = tests.excess(additive, a, b, tests=1) > 1
@@ -99,7 +101,11 @@ class Contest:
         """Whether a hidden cause could account for any uneven noise that it is given."""
         if self._families.problem.discrete[[spouse, self.variable]].any():
             return False
-        return could_be_sum(self._values(spouse)) or not self._beats_an_arc(spouse)
+        # The parts of a Gaussian are Gaussian, and those leave the noise even.
+        values = self._values(spouse)
+        return fades_at_both_ends(values) and not (
+            is_gaussian(values) and self._beats_an_arc(spouse)
+        )
 
     def outright_winners(self) -> list[int]:
         """The spouses that pay a whole price, where the parents may also multiply or scale."""
@@ -161,9 +167,10 @@ def earned_edges(
     kept = {c: c.contenders(is_straight) for c in contests if balance >= 0 and c.lead > _BEATEN}
     tied: list[tuple[int, int]] = []
     if balance == 0:
-        kept = {c: [s for s in spouses if c.is_credible(s)] for c, spouses in kept.items()}
+        # One pair whose uneven noise no hidden cause could give shows that such noise is here.
+        are_credible = all(c.is_credible(s) for c, spouses in kept.items() for s in spouses)
         tied = [(s, c.variable) for c, spouses in kept.items() for s in spouses]
-        if not _ties_suffice(misfit, dag, mixed, tied):
+        if not (are_credible and _ties_suffice(misfit, dag, mixed, tied)):
             kept, tied = {}, []
 
     levels, links = dag.levels(), np.zeros_like(mixed.links)
@@ -173,6 +180,10 @@ def earned_edges(
             contest.levels[dropped] = np.maximum(contest.levels, levels[v])[dropped]
             levels[v], links[v, spouses] = contest.levels, True
         tick()
+    if balance > 0 and not is_straight:
+        # A spouse keeps the parents under which its residual won.
+        first = links.any(axis=0) & ~np.isin(range(len(links)), [c.variable for c in contests])
+        levels[first] = mixed.levels[first]
     for cause, effect in _lone_curves(families.problem, levels) if links.any() else ():
         if not links[effect, cause]:
             levels[effect, cause], links[effect, cause] = 0, True
@@ -204,7 +215,10 @@ def _lone_curves(problem: Problem, levels: np.ndarray) -> list[tuple[int, int]]:
     curves &= np.outer(is_root & ~problem.discrete, ~problem.discrete)
     lines = problem.blocks.first
     suspects = [
-        (a, b) for a, b in np.argwhere(curves).tolist() if could_be_sum(problem.features[lines[a]])
+        (a, b)
+        for a, b in np.argwhere(curves).tolist()
+        if fades_at_both_ends(problem.features[lines[a]])
+        and not is_gaussian(problem.features[lines[a]])
     ]
     straight, curved = (levels == 1).sum(), (levels == 2).sum()
     is_linear = straight >= _LINES_A_CURVE * max(curved - len(suspects), len(suspects) / 2)
