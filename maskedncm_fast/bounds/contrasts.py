@@ -85,11 +85,12 @@ def best_contrast(study: Study, outcome: Term, treatment: str, solver: Solver) -
             "many to screen. Orient some of its edges, or leave it out of `treatments`."
         )
     ends = np.array([[own.counted(m).worst_case for m in members] for own in problems])
-    if study.table and np.ptp(ends, axis=0).max() < ROUNDING:
+    unit = problems[0].coded[0].unit
+    if study.table and np.ptp(ends, axis=0).max() < ROUNDING * unit:
         # The learned graph gives it no effect, so the rows say where a faint one may lie.
         with suppress(QueryError):  # some state never meets the conditions
             ends = crude_ends(problems, study.table)
-    start, end = _best_states(ends)
+    start, end = _best_states(ends / unit)
     return problems[end].query - problems[start].query
 
 
@@ -105,9 +106,11 @@ def _best_of_pairs(study: Study, terms: list[Query], solver: Solver) -> Query:
     return max(ranked, key=lambda own: (round(own[0], 7), round(own[1], 7)))[2]
 
 
-def quick_contrast(study: Study, outcome: Term, treatment: str, values: np.ndarray) -> Contrast:
+def quick_contrast(
+    study: Study, outcome: Term, treatment: str, values: np.ndarray, unit: float
+) -> Contrast:
     """The same with its range, from the `values` that `AllTreatments` gives."""
-    start, end = _best_states(values[:, :, 1:3])
+    start, end = _best_states(values[:, :, 1:3] / unit)
     states = labels_of(study.counts.states[treatment])
     query = treated(outcome, treatment, states[end]) - treated(outcome, treatment, states[start])
     gains, least = values[end, :, 0] - values[start, :, 0], values[end, :, 1] - values[start, :, 2]

@@ -50,7 +50,8 @@ def screen_treatments(
             contrasts[name] = Contrast.of(queries[name], bounds.find(name, options.executor))
             bar.update()
     _pass_on_warnings({name: bounds[name] for name in leading}, warnings)
-    table = effects_table({name: contrasts.get(name) for name in candidates})
+    unit = code_query(Query.of_terms(term), study.counts.states)[0].unit if causes else 1
+    table = effects_table({name: contrasts.get(name) for name in candidates}, unit)
     graph = study.dag_class.graph  # which experiments may narrow
     if study.premises and study.premises.has_hidden_causes:
         graph = study.premises.mixed.graph
@@ -114,7 +115,7 @@ def _trailing_contrasts(
     found = {}
     for name in causes:
         if (values := shared.values(name, solver.config.most_parent_sets)) is not None:
-            found[name] = quick_contrast(study, outcome, name, values)
+            found[name] = quick_contrast(study, outcome, name, values, coded.unit)
     ranked = sorted(found, key=lambda name: (max(found[name].lower, 0), found[name].upper))
     return {name: found[name] for name in ranked[:-ROWS_PRINTED]}
 

@@ -51,7 +51,7 @@ class Screening(Presentable):
         return "\n".join(["\n  ".join(lines), *(f"warning: {own}" for own in self.warnings)])
 
 
-def effects_table(contrasts: Mapping[str, Contrast | None]) -> pd.DataFrame:
+def effects_table(contrasts: Mapping[str, Contrast | None], unit: float) -> pd.DataFrame:
     """None stands for a treatment with no effect in any member."""
     rows = []
     for treatment, contrast in contrasts.items():
@@ -59,7 +59,7 @@ def effects_table(contrasts: Mapping[str, Contrast | None]) -> pd.DataFrame:
         row |= dict.fromkeys(["guaranteed", "lower", "upper", "unsupported_mass"], 0.0)
         if contrast:
             row["to"], row["from"] = (term.do[0][1] for term in contrast.query.terms)
-            is_sure = sign_of(contrast.least, contrast.upper) == "positive"
+            is_sure = sign_of(contrast.least / unit, contrast.upper / unit) == "positive"
             row |= {"guaranteed": contrast.least if is_sure else 0.0}
             row |= {key: getattr(contrast, key) for key in ("lower", "upper", "unsupported_mass")}
             if contrast.plausible:
@@ -67,7 +67,9 @@ def effects_table(contrasts: Mapping[str, Contrast | None]) -> pd.DataFrame:
             if contrast.interval:
                 row["interval_low"], row["interval_high"] = contrast.interval
         rows.append(row)
-    rows.sort(key=lambda row: [-round(row[key] / ROUNDING) for key in ("guaranteed", "upper")])
+    rows.sort(
+        key=lambda row: [-round(row[key] / unit / ROUNDING) for key in ("guaranteed", "upper")]
+    )
     table = pd.DataFrame(rows)
     # States keep their own types: beside a None, whole numbers would turn into floats.
     states = {key: pd.Series([row[key] for row in rows], dtype=object) for key in ("from", "to")}

@@ -32,6 +32,11 @@ class CodedTerm:
     def observed(self) -> list[str]:
         return [self.outcome, *self.also, *self.given]
 
+    @property
+    def unit(self) -> float:
+        """What rounding errors are judged against: 1, unless all the outcome's values are less."""
+        return min(max(map(abs, self.payoff_range)), 1) or 1
+
 
 CodedQuery = tuple[CodedTerm, ...]
 

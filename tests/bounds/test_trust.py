@@ -84,3 +84,13 @@ def test_a_networks_guess_is_printed_as_one(tmp_path):
     assert "a guess" in lines[1] and "`confidence`" in lines[1]
     assert lines[-1].startswith("warning: ") and "leave confounding in place" in lines[-1]
     assert "guess" not in str(mf.bound(spending(), FORK, "E[y | do(x=1)]"))
+
+
+def test_an_outcome_in_tiny_units_keeps_its_ranking_and_its_signs():
+    data, known = spending(), mf.Knowledge(tiers=[["z", "u"], ["x"], ["y"]])
+    tiny = data.assign(y=data.y * 1e-15)
+    want, found = (mf.screen(own, FORK, "y").effects for own in (data, tiny))
+    assert found[["treatment", "to"]].equals(want[["treatment", "to"]])
+    assert np.allclose(found.guaranteed * 1e15, want.guaranteed) and want.guaranteed.min() > 0
+    options = {"knowledge": known, "confidence": 0.8, "resamples": 10, "relearn": True}
+    assert mf.bound(tiny, None, "E[y | do(x=1)]", **options).resamples.signs["positive"] == 1

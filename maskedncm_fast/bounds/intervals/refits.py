@@ -93,7 +93,8 @@ class Refits:
             untreated = Query.of_terms(replace(self.query.terms[0], do=()))
             member = next(study.dag_class.each_member(untreated))
             baseline = Problem(study, untreated, self.samples).counted(member).value
-        sign = sign_of(low - baseline, high - baseline)
+        unit = 1.0 if self.query.is_ratio else problem.coded[0].unit
+        sign = sign_of((low - baseline) / unit, (high - baseline) / unit)
         if not self.fills_unseen:
             low, high = worst_case(problem, judged_members(problem, solution))
         return (low, high), sign
