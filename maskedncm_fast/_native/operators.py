@@ -72,13 +72,13 @@ def define_operator(
 
 
 def without_dispatcher(
-    cpu: Callable[..., Tensor], gradients: Gradients, reference: Callable[..., Tensor]
-) -> Callable[..., Tensor]:
+    cpu: Callable[..., Any], gradients: Gradients, reference: Callable[..., Tensor]
+) -> Callable[..., Any]:
     """An operator's CPU form for plain eager code, where the dispatcher can cost more than it."""
 
     class Direct(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, *inputs: Any) -> Tensor:
+        def forward(ctx: Any, *inputs: Any) -> Any:
             result = cpu(*inputs)
             _keep(ctx, inputs, result)
             return result

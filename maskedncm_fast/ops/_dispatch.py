@@ -25,7 +25,7 @@ from .._native.operators import is_transformed
 from ._cuda import self_check
 
 _HALVES = (torch.float16, torch.bfloat16)
-_FLOATS = (*_HALVES, torch.float32, torch.float64)
+FLOATS = (*_HALVES, torch.float32, torch.float64)
 _checked: set[tuple[str, torch.Size, torch.device]] = set()
 
 
@@ -51,7 +51,7 @@ def check_floats(**tensors: Any) -> torch.dtype:
     """
     for name, tensor in tensors.items():
         _check_dense(name, tensor)
-        if tensor.dtype not in _FLOATS:
+        if tensor.dtype not in FLOATS:
             raise InputError(
                 f"`{name}` holds {tensor.dtype}, but it must be float16, bfloat16, float32 or "
                 f"float64. Convert it with `{name}.float()`."
@@ -145,7 +145,7 @@ def dispatch(
         function = native if chosen == "native" else reference
 
     converted = [
-        a.to(working) if isinstance(a, Tensor) and a.dtype != working and a.dtype in _FLOATS else a
+        a.to(working) if isinstance(a, Tensor) and a.dtype != working and a.dtype in FLOATS else a
         for a in arguments
     ]
     if autocast_dtype(leader) is None:

@@ -82,18 +82,27 @@ def listed_attention(
         pairs, mask_batch = pairs.expanded((*batch, mask_heads)), batch
     inputs = [as_four_dimensions(x, batch, heads, *x.shape[-2:]) for x in (q, k, v)]
     listed = (pairs.biases, pairs.positions, kept, math.prod(mask_batch), mask_heads, scale)
-    run = _directly if is_eager(q) and is_plain_cpu(k) and is_plain_cpu(v) else _operator
-    out = dispatch("listed_attention", "native", run, reference, dtype, *inputs, *listed)
+    out = dispatch("listed_attention", "native", _native_form, reference, dtype, *inputs, *listed)
     return out if len(leading) == 2 else out.reshape(*leading, *out.shape[-2:])
 
 
-def _allocate(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
-    return q.new_empty((*q.shape[:3], v.shape[3]))
+def _native_form(q: Tensor, k: Tensor, v: Tensor, *listed: Any) -> Tensor:
+    is_direct = is_eager(q) and is_plain_cpu(k) and is_plain_cpu(v)
+    return (_directly if is_direct else _operator)(q, k, v, *listed)[0]
+
+
+def _allocate(q: Tensor, k: Tensor, v: Tensor, *listed: Any) -> tuple[Tensor, Tensor]:
+    """The result, and the weights that the backward pass recalls."""
+    _, positions, _, mask_batches, mask_heads, _ = listed
+    batches, heads, queries, _ = q.shape
+    pairs = positions.shape[0] * (batches // mask_batches) * (heads // mask_heads)
+    return q.new_empty((batches, heads, queries, v.shape[3])), q.new_empty(pairs)
 
 
 def _allocate_gradients(
-    upstream: Tensor, with_biases: bool, q: Tensor, k: Tensor, v: Tensor, biases: Any, *_: Any
+    upstream: Tensor, weights: Tensor, with_biases: bool, *inputs: Any
 ) -> tuple[Tensor, ...]:
+    q, k, v, biases = inputs[:4]
     shapes = (q.shape, k.shape, v.shape, biases.shape if with_biases else (0,))
     return tuple(map(q.new_empty, shapes))
 
@@ -104,25 +113,26 @@ def _kernel_inputs(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Any, ..
     return shape, score_scale(q, scale), q, k, v, *listed
 
 
-def _cpu(*inputs: Any) -> Tensor:
-    out = _allocate(*inputs)
-    _native.call("listed_attention", *_kernel_inputs(*inputs), out)
-    return out
+def _cpu(*inputs: Any) -> tuple[Tensor, Tensor]:
+    outputs = _allocate(*inputs)
+    _native.call("listed_attention", *_kernel_inputs(*inputs), *outputs)
+    return outputs
 
 
-def _cpu_backward(upstream: Tensor, with_biases: bool, *inputs: Any) -> tuple[Tensor, ...]:
-    gradients = _allocate_gradients(upstream, with_biases, *inputs)
-    _native.call("listed_attention_backward", *_kernel_inputs(*inputs), upstream, *gradients)
+def _cpu_backward(
+    upstream: Tensor, weights: Tensor, with_biases: bool, *inputs: Any
+) -> tuple[Tensor, ...]:
+    gradients = _allocate_gradients(upstream, weights, with_biases, *inputs)
+    given = (*_kernel_inputs(*inputs), weights, upstream)
+    _native.call("listed_attention_backward", *given, *gradients)
     return gradients
 
 
 def _gradients(
-    upstream: Tensor, inputs: Sequence[Any], _: Sequence[Tensor], needed: Sequence[bool]
+    upstream: Tensor, inputs: Sequence[Any], stored: Sequence[Tensor], needed: Sequence[bool]
 ) -> list[Tensor | None]:
-    is_direct = is_eager(upstream) and torch._C._has_storage(
-        upstream
-    )  # which a batch of them lacks
-    found = (_direct_backward if is_direct else _backward)(upstream, needed[3], *inputs)
+    is_direct = is_eager(upstream) and torch._C._has_storage(upstream)  # a batch of them has none
+    found = (_direct_backward if is_direct else _backward)(upstream, stored[0], needed[3], *inputs)
     return [*found, *[None] * 5]
 
 
@@ -131,14 +141,14 @@ _INPUTS = (
     "SymInt mask_batches, SymInt mask_heads, float? scale"
 )
 _backward = define_operator(
-    f"listed_attention_backward(Tensor upstream, bool with_biases, {_INPUTS}) "
+    f"listed_attention_backward(Tensor upstream, Tensor weights, bool with_biases, {_INPUTS}) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     cpu=_cpu_backward,
     fake=_allocate_gradients,
 )
 _direct_backward = on_contiguous(_cpu_backward)
 _operator = define_operator(
-    f"listed_attention({_INPUTS}) -> Tensor",
+    f"listed_attention({_INPUTS}) -> (Tensor, Tensor)",
     cpu=_cpu,
     fake=_allocate,
     gradients=_gradients,

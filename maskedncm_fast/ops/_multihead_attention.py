@@ -11,7 +11,7 @@ from ..reference.operators.masked_attention import score_bias, score_scale
 from ._attention_mask import AttentionMask, Pairs
 from ._dispatch import autocast_dtype, is_plain_cpu
 from ._listed_attention import dropout_factors, listed_attention, sparse_pairs
-from ._scaled_dot_product_attention import FEWEST_SCORES, density_worth_listing
+from ._scaled_dot_product_attention import density_worth_listing
 
 # Returned weights and padding are worked out by torch, pair by pair, which costs more.
 _WEIGHTS_COST, _PADDING_COST = 8, 2
@@ -34,14 +34,14 @@ def pairs_for(
     sizes = [_batch_and_tokens(module, x) for x in inputs]
     (batch, queries), (key_batch, keys), _ = sizes
     slices = math.prod(batch) * module.num_heads
-    if batch != key_batch or sizes[1] != sizes[2] or slices * queries * keys < FEWEST_SCORES:
+    if batch != key_batch or sizes[1] != sizes[2]:
         return None
-    if tuple(mask.shape) not in ((queries, keys), (1, queries, keys), (slices, queries, keys)):
-        return None
-    if isinstance(mask, Tensor) and mask.ndim == 3 and len(mask) != slices:
+    if tuple(mask.shape) not in ((queries, keys), (slices, queries, keys)):
         return None
     dropout = module.dropout if module.training else 0.0
-    density = density_worth_listing(inputs[0], slices * queries * keys, dropout)
+    density = density_worth_listing(inputs[0], slices, queries * keys, dropout)
+    if not density:
+        return None
     if padding is not None:
         if not (is_plain_cpu(padding) and padding.shape == (*batch, keys)):
             return None
@@ -50,7 +50,10 @@ def pairs_for(
         density /= _PADDING_COST
     if torch.compiler.is_compiling() and padding is not None:  # the number of pairs would vary
         return None
-    return sparse_pairs(mask, density / (_WEIGHTS_COST if need_weights else 1), true_blocks=True)
+    pairs = sparse_pairs(mask, density / (_WEIGHTS_COST if need_weights else 1), true_blocks=True)
+    if pairs is not None and pairs.shape[:-2] == (1,):  # one mask, expanded over the heads
+        return Pairs(pairs.shape[1:], pairs.positions, pairs.biases)
+    return pairs
 
 
 def multihead_attention(
@@ -64,7 +67,7 @@ def multihead_attention(
     is_batched, heads = inputs[0].ndim == 3, module.num_heads
     q, k, v = (_split_heads(module, x) for x in _projections(module, *inputs))
     leading = (len(q), heads)
-    if math.prod(pairs.shape[:-2]) > 1:
+    if len(pairs.shape) == 3:
         pairs = Pairs((*leading, *pairs.shape[-2:]), pairs.positions, pairs.biases)
     if padding is not None:
         pairs = _padded(pairs, score_bias(q, _readable(padding), None).view(len(q), -1))

@@ -8,12 +8,11 @@ from torch import Tensor
 
 from ._attention_mask import AttentionMask
 from ._attention_shapes import can_be_listed, leading_shape
-from ._dispatch import autocast_dtype, is_plain_cpu
+from ._dispatch import FLOATS, autocast_dtype, is_plain_cpu
 from ._listed_attention import dropout_factors, listed_attention, sparse_pairs
 
 # torch computes about this many scores in the time that the kernel takes to start.
 _STARTING_COST = 2**15
-FEWEST_SCORES = _STARTING_COST + 1
 
 
 def scaled_dot_product_attention(
@@ -37,17 +36,11 @@ def scaled_dot_product_attention(
         out = _by_kernel(query, key, value, attn_mask, dropout_p, scale, enable_gqa)
         if out is not None:
             return out
+    dense: Any = attn_mask
     if isinstance(attn_mask, AttentionMask) and isinstance(query, Tensor):
-        attn_mask = dense_for(attn_mask, query)
+        dense = dense_for(attn_mask, query)
     return torch.nn.functional.scaled_dot_product_attention(
-        query,
-        key,
-        value,
-        attn_mask,
-        dropout_p,
-        is_causal,
-        scale=scale,
-        enable_gqa=enable_gqa,  # type: ignore[arg-type]
+        query, key, value, dense, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
     )
 
 
@@ -56,26 +49,33 @@ def dense_for(mask: AttentionMask, query: Tensor) -> Tensor:
     return dense if dense.dtype == torch.bool else dense.to(query.dtype)
 
 
-def density_worth_listing(query: Tensor, scores: int, dropout_p: float) -> float:
-    """The share of a mask's pairs under which the kernel beats torch, with room to spare."""
+def density_worth_listing(query: Tensor, slices: int, cells: int, dropout_p: float) -> float:
+    """The share of a mask's pairs under which the kernel beats torch. It is 0 for a small call.
+
+    `slices` counts the batches and heads, and `cells` the scores in each.
+    """
+    if slices * cells <= _STARTING_COST:
+        return 0
     if dropout_p:  # torch then stores every score, and draws a number for each
-        return (1 - _STARTING_COST / 2 / scores) / 4
+        return (1 - _STARTING_COST / 2 / (slices * cells)) / 4
+    # Starting and reading the mask take one thread, while torch would be using them all.
+    lead = 1 if torch.compiler.is_compiling() else max(1, torch.get_num_threads() / 2)
+    share = max(0, 1 - _STARTING_COST * lead / (slices * cells)) * min(1, slices / lead)
     is_half = query.itemsize == 2 or autocast_dtype(query)  # torch may have matrix units for these
-    return (1 - _STARTING_COST / scores) / (64 if is_half else 12)
+    return share / (64 if is_half else 12)
 
 
 def _by_kernel(
     q: Tensor, k: Tensor, v: Tensor, mask: Any, dropout_p: Any, scale: Any, enable_gqa: Any
 ) -> Tensor | None:
     """None where torch is faster, and for anything that torch may refuse."""
-    if not (is_plain_cpu(q) and is_plain_cpu(k) and q.ndim >= 2 and k.ndim >= 2 and q.numel()):
+    if not (is_plain_cpu(q) and is_plain_cpu(k) and q.ndim >= 2 and k.ndim >= 2):
         return None
-    scores = q.numel() // q.shape[-1] * k.shape[-2]
-    if scores < FEWEST_SCORES:
+    if not _are_usual_numbers(dropout_p, scale):
         return None
-    if not (_are_usual(q, k, v, mask) and _are_usual_numbers(dropout_p, scale)):
-        return None
-    pairs = sparse_pairs(mask, density_worth_listing(q, scores, dropout_p))
+    *outer, queries, _ = q.shape
+    density = density_worth_listing(q, math.prod(outer), queries * k.shape[-2], dropout_p)
+    pairs = sparse_pairs(mask, density) if density and _are_usual(q, k, v, mask) else None
     if pairs is None:
         return None
     if enable_gqa:
@@ -99,17 +99,17 @@ def _by_kernel(
 
 
 def _are_usual(q: Tensor, k: Tensor, v: Any, mask: Any) -> bool:
-    if not (is_plain_cpu(v) and q.is_floating_point() and q.itemsize >= 2):
-        return False
-    if isinstance(mask, AttentionMask):
-        mask_fits = True
-    else:
-        mask_fits = is_plain_cpu(mask) and mask.dtype in (torch.bool, torch.float32, q.dtype)
-    if not (
-        mask_fits and k.numel() and v.numel() and mask.shape[-2:] == (q.shape[-2], k.shape[-2])
-    ):
-        return False
-    return q.dtype == k.dtype == v.dtype
+    is_mask = isinstance(mask, AttentionMask) or (
+        is_plain_cpu(mask) and mask.dtype in (torch.bool, torch.float32, q.dtype)
+    )
+    return (
+        is_mask
+        and mask.shape[-2:] == (q.shape[-2], k.shape[-2])
+        and is_plain_cpu(v)
+        and q.dtype == k.dtype == v.dtype
+        and q.dtype in FLOATS
+        and 0 not in (k.numel(), v.numel())
+    )
 
 
 def _are_usual_numbers(dropout_p: Any, scale: Any) -> bool:

@@ -96,7 +96,8 @@ def test_encoder_layers_in_training_and_on_the_fast_path(kernels_run, norm_first
     with torch.set_grad_enabled(training):
         assert_unchanged(layer, x, blocked())
         assert_unchanged(layer, x, src_mask=blocked(), src_key_padding_mask=padding())
-    assert kernels_run.count("listed_attention") == kernels_run.count("list_pairs") == 2
+        assert_unchanged(layer, x, blocked().expand(2 * HEADS, -1, -1))
+    assert kernels_run.count("listed_attention") == kernels_run.count("list_pairs") == 3
 
 
 @pytest.mark.parametrize("density", [0.01, 0.6])

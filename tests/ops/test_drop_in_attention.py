@@ -183,7 +183,7 @@ def test_the_kernel_matches_its_reference_under_dropout_and_threads(isa, masks, 
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     try:
-        got = results(lambda *x: torch.ops.maskedncm_fast.listed_attention(*x, *rest), *leaves)
+        got = results(lambda *x: torch.ops.maskedncm_fast.listed_attention(*x, *rest)[0], *leaves)
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(got, want)
@@ -193,7 +193,7 @@ def test_opcheck_and_derivatives_of_every_kind():
     leaves, rest = operator_inputs()
     operator = torch.ops.maskedncm_fast.listed_attention
     torch.library.opcheck(operator, (*leaves, *rest))
-    assert torch.autograd.gradgradcheck(lambda *x: operator(*x, *rest), leaves, fast_mode=True)
+    assert torch.autograd.gradgradcheck(lambda *x: operator(*x, *rest)[0], leaves, fast_mode=True)
     attention = partial(ops.masked_attention, mask=ops.AttentionMask(torch.eye(5)[1:] > 0))
     checks = {"check_forward_ad": True, "check_batched_grad": True, "fast_mode": True}
     assert torch.autograd.gradcheck(attention, leaves[:3], **checks)

@@ -26,6 +26,7 @@ bool each_open(const Word* mask, int64_t size, Word closed, const Found& found) 
   std::memcpy(&all_closed, &closed_lanes, 8);
   int64_t at = 0;
   for (; at + kRun <= size; at += kRun) {
+    prefetch<2>(mask, at + 4096 / sizeof(Word), kRun);  // the processor's own stops at each page
     Vec<Word> differences{};
     MASKEDNCM_UNROLL
     for (int i = 0; i < kRun; i += kLanes<Word>) differences |= load(mask + at + i) ^ closed;

@@ -10,7 +10,7 @@
 // Listed       `listed_attention` is given the pairs instead, as rising positions in the bias's
 //              shape. Its `bias` is empty or has an entry for each. So has `kept`, dropout's
 //              factors, for one slice after another. Defined by reference.listed_attention.
-// Backward     Recomputes the weights, so the forward pass keeps nothing.
+// Backward     Recomputes the weights, unless they are listed: those the forward pass stores.
 // Work split   Slices (batch, head), cut into runs of queries when threads outnumber them.
 // Repeatable   The same inputs and thread count give the same bits.
 #include <functional>
@@ -31,7 +31,8 @@ using namespace attention;
 template <class T>
 struct Listed {
   In<int64_t> positions;
-  In<T> kept;
+  In<T> kept, recalled;
+  Out<T> stored;
 };
 
 template <class T>
@@ -77,7 +78,7 @@ struct Problem {
   }
 
   void plan_from_list(int64_t cells) {
-    const auto [positions, kept] = *listed;
+    const auto [positions, kept, recalled, stored] = *listed;
     const int64_t *first = positions.begin(), *last = positions.end();
     require(
         bias_size == sizes.queries * sizes.keys && (bias.empty() || bias.size == positions.size),
@@ -93,7 +94,9 @@ struct Problem {
     for (int64_t run = 0; run < runs(); run += parts) {
       kept_starts.push_back(kept_starts.back() + bias_count(mask_of(run)));
     }
-    require(kept.empty() || kept.size == kept_starts.back(), "the shapes disagree");
+    require((kept.empty() || kept.size == kept_starts.back()) &&
+                recalled.size + stored.size == kept_starts.back(),
+            "the shapes disagree");
   }
 
   int64_t bias_count(int64_t mask) const { return bias_starts[mask + 1] - bias_starts[mask]; }
@@ -113,13 +116,18 @@ struct Problem {
                  &k[slice * sizes.keys * sizes.width],
                  &v[slice * sizes.keys * sizes.value_width],
                  listed ? nullptr : &bias[mask_of(run) * bias_size]};
-    if (listed && !listed->kept.empty()) own.kept = &listed->kept[kept_starts[slice]];
+    if (!listed) return own;
+    const auto share = [&](auto all) {
+      return all.empty() ? nullptr : all.data + kept_starts[slice];
+    };
+    own.kept = share(listed->kept), own.recalled = share(listed->recalled);
+    own.stored = share(listed->stored);
     return own;
   }
 };
 
 // One thread's scratch, for whichever form each slice takes.
-template <class T, bool backward>
+template <class T, bool backward, bool is_large>
 class Worker {
  public:
   explicit Worker(const Sizes& sizes)
@@ -153,7 +161,7 @@ class Worker {
 
  private:
   template <int width>
-  using OfWidth = SparseAttention<T, sizeof(T) == 4 ? width : 0>;
+  using OfWidth = SparseAttention<T, sizeof(T) == 4 ? width : 0, is_large>;
 
   template <class Form, class Mask>
   static void run(Form& form, const Slice<T>& slice, const Mask& mask) {
@@ -161,11 +169,21 @@ class Worker {
   }
 
   Sizes sizes_;
-  SparseAttention<T> any_width_;
-  SparseAttention<T, 0, 16 / sizeof(T)> odd_width_;
+  SparseAttention<T, 0, is_large> any_width_;
+  SparseAttention<T, 0, is_large, 16 / sizeof(T)> odd_width_;
   std::tuple<OfWidth<8>, OfWidth<16>, OfWidth<32>, OfWidth<64>> usual_widths_;
   std::optional<DenseAttention<T>> dense_;
 };
+
+// Calls work(worker) with the worker that suits these sizes.
+template <class T, bool backward, class Work>
+void with_worker(const Sizes& sizes, const Work& work) {
+  if (sizes.keys * sizes.width * sizeof(T) > 256 << 10) {
+    work(Worker<T, backward, true>(sizes));
+  } else {
+    work(Worker<T, backward, false>(sizes));
+  }
+}
 
 // Faulting in a fresh output 4 kB at a time can take longer than the sparse form itself. NumPy
 // gives the same advice for its own large arrays.
@@ -189,12 +207,13 @@ void forward(const Problem<T>& problem, Out<T> out) {
   const Sizes& sizes = problem.sizes;
   ask_for_huge_pages(out);
   parallel_for(problem.runs(), problem.grain, [&](int64_t begin, int64_t end, int) {
-    Worker<T, false> worker(sizes);
-    for (int64_t run = begin; run < end; ++run) {
-      Slice<T> slice = problem.slice_of(run);
-      slice.out = &out[run / problem.parts * sizes.queries * sizes.value_width];
-      worker.run(slice, problem.plans[problem.mask_of(run)]);
-    }
+    with_worker<T, false>(sizes, [&](auto&& worker) {
+      for (int64_t run = begin; run < end; ++run) {
+        Slice<T> slice = problem.slice_of(run);
+        slice.out = &out[run / problem.parts * sizes.queries * sizes.value_width];
+        worker.run(slice, problem.plans[problem.mask_of(run)]);
+      }
+    });
   });
 }
 
@@ -215,24 +234,25 @@ void backward(const Problem<T>& problem, In<T> upstream, Out<T> q_grad, Out<T> k
   const Aligned<T> v_copies((problem.parts - 1) * v.size, false);
   std::vector<std::vector<Aligned<T>>> bias_copies(thread_count());
   parallel_for(problem.runs(), problem.grain, [&](int64_t begin, int64_t end, int index) {
-    Worker<T, true> worker(sizes);
     if (!bias_grad.empty()) bias_copies[index].resize(problem.plans.size());
-    for (int64_t run = begin; run < end; ++run) {
-      const int64_t at = run / problem.parts, part = run % problem.parts;
-      Slice<T> slice = problem.slice_of(run);
-      slice.upstream = &upstream[at * sizes.queries * sizes.value_width];
-      slice.q_grad = &q_grad[at * sizes.queries * sizes.width];
-      slice.k_grad = (part ? &k_copies[(part - 1) * k.size] : k_grad.data) + at * k_size;
-      slice.v_grad = (part ? &v_copies[(part - 1) * v.size] : v_grad.data) + at * v_size;
-      std::fill_n(slice.k_grad, k_size, T(0));
-      std::fill_n(slice.v_grad, v_size, T(0));
-      if (!bias_grad.empty()) {
-        Aligned<T>& copy = bias_copies[index][problem.mask_of(run)];
-        if (!copy.data()) copy = Aligned<T>(problem.bias_count(problem.mask_of(run)));
-        (problem.listed ? slice.pair_grad : slice.bias_grad) = copy.data();
+    with_worker<T, true>(sizes, [&](auto&& worker) {
+      for (int64_t run = begin; run < end; ++run) {
+        const int64_t at = run / problem.parts, part = run % problem.parts;
+        Slice<T> slice = problem.slice_of(run);
+        slice.upstream = &upstream[at * sizes.queries * sizes.value_width];
+        slice.q_grad = &q_grad[at * sizes.queries * sizes.width];
+        slice.k_grad = (part ? &k_copies[(part - 1) * k.size] : k_grad.data) + at * k_size;
+        slice.v_grad = (part ? &v_copies[(part - 1) * v.size] : v_grad.data) + at * v_size;
+        std::fill_n(slice.k_grad, k_size, T(0));
+        std::fill_n(slice.v_grad, v_size, T(0));
+        if (!bias_grad.empty()) {
+          Aligned<T>& copy = bias_copies[index][problem.mask_of(run)];
+          if (!copy.data()) copy = Aligned<T>(problem.bias_count(problem.mask_of(run)));
+          (problem.listed ? slice.pair_grad : slice.bias_grad) = copy.data();
+        }
+        worker.run(slice, problem.plans[problem.mask_of(run)]);
       }
-      worker.run(slice, problem.plans[problem.mask_of(run)]);
-    }
+    });
   });
 
   for (int64_t copy = 0; copy + 1 < problem.parts; ++copy) {
@@ -265,16 +285,17 @@ void masked_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k
 
 template <class T>
 void listed_attention(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v, In<T> bias,
-                      In<int64_t> positions, In<T> kept, Out<T> out) {
-  forward<T>({shape, scale, q, k, v, bias, Listed<T>{positions, kept}, out.size}, out);
+                      In<int64_t> positions, In<T> kept, Out<T> out, Out<T> weights) {
+  forward<T>({shape, scale, q, k, v, bias, Listed<T>{positions, kept, {}, weights}, out.size}, out);
 }
 
 template <class T>
 void listed_attention_backward(In<int64_t> shape, double scale, In<T> q, In<T> k, In<T> v,
-                               In<T> bias, In<int64_t> positions, In<T> kept, In<T> upstream,
-                               Out<T> q_grad, Out<T> k_grad, Out<T> v_grad, Out<T> bias_grad) {
-  backward<T>({shape, scale, q, k, v, bias, Listed<T>{positions, kept}, upstream.size}, upstream,
-              q_grad, k_grad, v_grad, bias_grad);
+                               In<T> bias, In<int64_t> positions, In<T> kept, In<T> weights,
+                               In<T> upstream, Out<T> q_grad, Out<T> k_grad, Out<T> v_grad,
+                               Out<T> bias_grad) {
+  backward<T>({shape, scale, q, k, v, bias, Listed<T>{positions, kept, weights, {}}, upstream.size},
+              upstream, q_grad, k_grad, v_grad, bias_grad);
 }
 
 }  // namespace

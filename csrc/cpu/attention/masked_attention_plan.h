@@ -25,10 +25,14 @@ struct Slice {
   T* out = nullptr;
   const T* upstream = nullptr;
   T *q_grad = nullptr, *k_grad = nullptr, *v_grad = nullptr, *bias_grad = nullptr;
-  // For listed pairs alone, one entry each: dropout's factors, and the bias's gradient.
-  const T* kept = nullptr;
-  T* pair_grad = nullptr;
+  // For listed pairs alone, one entry each: dropout's factors, the weights as the forward
+  // pass stores them and the backward pass recalls them, and the bias's gradient.
+  const T *kept = nullptr, *recalled = nullptr;
+  T *stored = nullptr, *pair_grad = nullptr;
 };
+
+// How far the sparse form looks ahead in a list of keys, which is padded by as much.
+constexpr int64_t kPairsAhead = 16;
 
 // The keys that each query from `first` on reads, in CSR form, with their biases.
 template <class T>
@@ -52,13 +56,14 @@ struct Readable {
       }
       offsets.push_back(keys.size());
     }
+    keys.resize(keys.size() + kPairsAhead);
   }
 
   // From rising positions, at which this mask starts with `origin`. `own_biases` may be null.
   void assign(const Sizes& sizes, In<int64_t> positions, int64_t origin, const T* own_biases) {
     first = 0;
     offsets.assign(sizes.queries + 1, 0);
-    keys.resize(positions.size);
+    keys.assign(positions.size + kPairsAhead, 0);
     for (int64_t a = 0, e = 0; a < sizes.queries; ++a, origin += sizes.keys) {
       for (; e < positions.size && positions[e] < origin + sizes.keys; ++e) {
         keys[e] = std::int32_t(positions[e] - origin);

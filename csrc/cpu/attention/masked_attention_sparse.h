@@ -7,7 +7,7 @@ namespace maskedncm::MASKEDNCM_ISA::attention {
 
 // `fixed_width` is the width of q, k and v where it is known when compiling, and 0 elsewhere.
 // Rows are read in vectors of `lanes`, since a head may be narrower than the processor's.
-template <class T, int fixed_width = 0,
+template <class T, int fixed_width = 0, bool is_large = false,
           int lanes = fixed_width ? std::min(fixed_width, kLanes<T>) : kLanes<T>>
 class SparseAttention {
  public:
@@ -16,11 +16,17 @@ class SparseAttention {
   void forward(const Slice<T>& slice, const Readable<T>& readable) {
     const int64_t base = exponentiate_scores(slice, readable);
     const int64_t value_width = this->value_width();
+    if (slice.stored) {
+      std::copy_n(weights_.data(), readable.start(slice.last) - base, slice.stored + base);
+    }
     for (int64_t a = slice.first; a < slice.last; ++a) {
       const int64_t start = readable.start(a), count = readable.start(a + 1) - start;
       T* weights = weights_.data() + (start - base);
       fetch_from_next(slice.v, sizes_.keys, a, value_width);
       fetch_from_next(slice.out, sizes_.queries, a, value_width);
+      for (int64_t e = start; e < start + count; ++e) {
+        fetch_ahead(slice.v, &readable.keys[e], value_width);
+      }
       const T inverse = normaliser(weights, count);
       for (int64_t e = 0; slice.kept && e < count; ++e) weights[e] *= slice.kept[start + e];
       weighted_sum(slice.out + a * value_width, inverse, weights, readable.keys.data() + start,
@@ -29,7 +35,8 @@ class SparseAttention {
   }
 
   void backward(const Slice<T>& slice, const Readable<T>& readable) {
-    const int64_t base = exponentiate_scores(slice, readable);
+    const int64_t base =
+        slice.recalled ? recall_scores(slice, readable) : exponentiate_scores(slice, readable);
     const int64_t width = this->width(), value_width = this->value_width();
     const T scale = T(sizes_.scale);
     slopes_.resize(sizes_.keys);
@@ -40,6 +47,7 @@ class SparseAttention {
       T* weights = weights_.data() + (start - base);
       const T* upstream = slice.upstream + a * value_width;
       fetch_from_next(slice.v, sizes_.keys, a, value_width);
+      if (slice.recalled) fetch_from_next(slice.k, sizes_.keys, a, width);
       fetch_from_next(slice.upstream, sizes_.queries, a, value_width);
       fetch_from_next(slice.q_grad, sizes_.queries, a, width);
       fetch_from_next(slice.k_grad, sizes_.keys, a, width);
@@ -47,6 +55,8 @@ class SparseAttention {
       const T inverse = normaliser(weights, count);
       T mean = 0;
       for (int64_t e = 0; e < count; ++e) {
+        fetch_ahead(slice.v, keys + e, value_width);
+        fetch_ahead(slice.v_grad, keys + e, value_width);
         weights[e] *= inverse;
         const T kept = slice.kept ? slice.kept[start + e] : 1;
         slopes[e] = kept * dot(upstream, slice.v + keys[e] * value_width, value_width);
@@ -54,6 +64,8 @@ class SparseAttention {
         add_scaled(slice.v_grad + keys[e] * value_width, kept * weights[e], upstream, value_width);
       }
       for (int64_t e = 0; e < count; ++e) {
+        fetch_ahead(slice.k, keys + e, width);
+        fetch_ahead(slice.k_grad, keys + e, width);
         slopes[e] = weights[e] * (slopes[e] - mean);
         add_scaled(slice.k_grad + keys[e] * width, slopes[e] * scale, slice.q + a * width, width);
         if (slice.bias_grad) slice.bias_grad[a * sizes_.bias_stride + keys[e]] += slopes[e];
@@ -77,11 +89,23 @@ class SparseAttention {
   int64_t width() const { return fixed_width ? fixed_width : sizes_.width; }
   int64_t value_width() const { return fixed_width ? fixed_width : sizes_.value_width; }
 
-  // Asks for one row of the slice that follows in memory. Keys are read in the mask's order, which
-  // the processor cannot foresee, and there is too little arithmetic to hide the wait.
+  // Keys are read in the mask's order, which the processor cannot foresee, and there is too little
+  // arithmetic to hide the wait. So a small slice asks for the one that follows it, row by row.
   static MASKEDNCM_INLINE void fetch_from_next(const T* own, int64_t rows, int64_t row,
                                                int64_t width) {
-    prefetch<2>(own, (rows + row) * width, width);
+    if constexpr (!is_large) prefetch<2>(own, (rows + row) * width, width);
+  }
+
+  // That would push a large slice out of the cache, so it asks for a later pair's row instead.
+  static MASKEDNCM_INLINE void fetch_ahead(const T* rows, const std::int32_t* key, int64_t width) {
+    if constexpr (is_large) prefetch<1>(rows, key[kPairsAhead] * width, width);
+  }
+
+  // As exponentiate_scores, from what the forward pass kept.
+  int64_t recall_scores(const Slice<T>& slice, const Readable<T>& readable) {
+    const int64_t base = readable.start(slice.first);
+    weights_.assign(slice.recalled + base, slice.recalled + readable.start(slice.last));
+    return base;
   }
 
   // Fills weights_ with exp(score - the row's largest), and returns the first pair's position.
@@ -100,6 +124,7 @@ class SparseAttention {
       fetch_from_next(slice.k, sizes_.keys, a, width);
       T largest = kMaskedOut<T>;
       for (int64_t e = start; e < end; ++e) {
+        fetch_ahead(slice.k, keys + e, width);
         scores[e] = scale * dot(slice.q + a * width, slice.k + keys[e] * width, width) + biases[e];
         largest = max(scores[e], largest);
       }
