@@ -43,7 +43,7 @@ class CountedValues:
         return min(max(_MOST_BATCH_CELLS // cells, 1), _MOST_BATCH)
 
     def __call__(self, numbers: range) -> np.ndarray:
-        batch = _Batch(self, numbers)
+        batch = _ResampledTables(self, numbers)
         ranges = np.zeros((len(self.query), len(numbers), len(self.dags), 2))
         for term, own in zip(self.query, ranges, strict=True):
             known: dict[frozenset[Family], np.ndarray] = {}
@@ -56,7 +56,7 @@ class CountedValues:
         return np.moveaxis(ranges, 0, 2)
 
 
-class _Batch:
+class _ResampledTables:
     def __init__(self, job: CountedValues, numbers: range) -> None:
         self.job, self.size = job, len(numbers)
         self.sizes = {name: len(states) for name, states in job.grouped.states.items()}

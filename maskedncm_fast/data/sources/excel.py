@@ -16,12 +16,12 @@ from ..._core.errors import DataError, InputError, listing, missing_extra, sugge
 from .layout import TextRows, find_layout, is_data, is_total
 from .matching import match_columns
 from .table_file import ReadRequest
-from .text_columns import Batch, TextColumns
+from .text_columns import ColumnBatch, TextColumns
 
 _SAMPLE_ROWS = 1000
 
 
-def excel_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
+def excel_batches(path: Path, request: ReadRequest) -> Iterator[ColumnBatch]:
     with _explained_failures(), open(path, "rb") as stream:
         _check_size(path)
         with catch_warnings():

@@ -20,9 +20,9 @@ from .matching import match_columns
 from .separated import separated_batches
 from .statistical import statistical_batches
 from .table_file import ReadLog, ReadRequest
-from .text_columns import Batch
+from .text_columns import ColumnBatch
 
-_READERS: dict[bytes, Callable[[Path, ReadRequest], Iterator[Batch]]] = {
+_READERS: dict[bytes, Callable[[Path, ReadRequest], Iterator[ColumnBatch]]] = {
     rb"PAR1\x15": parquet_batches,
     rb"ARROW1\0": feather_batches,
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": excel_batches,
@@ -44,7 +44,7 @@ def file_header(request: ReadRequest) -> list[str]:
     return list(dict.fromkeys([*part.partition, *request.log.header]))
 
 
-def file_batches(request: ReadRequest, only: Part | None = None) -> Iterator[Batch]:
+def file_batches(request: ReadRequest, only: Part | None = None) -> Iterator[ColumnBatch]:
     """Batches with rows, all with the same columns."""
     root, wanted, log = existing_path(request.file.path, DataError), request.wanted, request.log
     first: tuple[Path, list[str]] | None = None
@@ -75,7 +75,7 @@ def file_batches(request: ReadRequest, only: Part | None = None) -> Iterator[Bat
         log.warnings.add(f"The folder's file {name!r} has none of the columns, and was skipped.")
 
 
-def _part_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
+def _part_batches(path: Path, request: ReadRequest) -> Iterator[ColumnBatch]:
     try:
         yield from _reader_for(path)(path, request)
     except DataError as error:
@@ -84,7 +84,7 @@ def _part_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
         raise
 
 
-def _reader_for(path: Path) -> Callable[[Path, ReadRequest], Iterator[Batch]]:
+def _reader_for(path: Path) -> Callable[[Path, ReadRequest], Iterator[ColumnBatch]]:
     if not path.is_file():  # looking into a pipe would use up its first bytes
         return separated_batches
     with open_unpacked(path, DataError) as stream, path.open("rb") as raw:

@@ -22,7 +22,7 @@ from .layout import Layout, TextRows, find_layout, is_data, is_total
 from .matching import match_columns
 from .table_file import ReadLog, ReadRequest
 from .text_blocks import text_blocks
-from .text_columns import Batch, Cells, TextColumns
+from .text_columns import Cells, ColumnBatch, TextColumns
 
 ParsedBlock = dict[str, np.ndarray | Cells]  # for each column, its numbers or its texts
 
@@ -31,7 +31,7 @@ _MOST_BLOCKS_AT_ONCE = 4
 _FEW_NUMBERS = 64  # in the sample, up to which a column is read faster as labels
 
 
-def separated_batches(path: Path, request: ReadRequest) -> Iterator[Batch]:
+def separated_batches(path: Path, request: ReadRequest) -> Iterator[ColumnBatch]:
     file, log = request.file, request.log
     blocks = text_blocks(path, file.encoding, log.warnings)
     start = next(blocks, b"")
@@ -105,7 +105,7 @@ class _BlockParser:
             return None if self._may_hold_filler(parsed) else parsed
         return None
 
-    def row_by_row(self, block: bytes, lines_before: int) -> Batch:
+    def row_by_row(self, block: bytes, lines_before: int) -> ColumnBatch:
         """For what pyarrow cannot read, and to name the line of a fault.
 
         That is: columns aligned with spaces, spaces before quotes, rows that leave out their last

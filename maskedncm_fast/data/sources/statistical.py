@@ -12,12 +12,12 @@ from ..._core.files import warn_of_code_page
 from .cells import label_text, labelled_column
 from .matching import match_columns
 from .table_file import ReadLog, ReadRequest
-from .text_columns import Batch
+from .text_columns import ColumnBatch
 
 _OLD_STATA_CODE_PAGE = "cp1252"  # before Stata 14, a file does not say which it has
 
 
-def statistical_batches(kind: str, path: Path, request: ReadRequest) -> Iterator[Batch]:
+def statistical_batches(kind: str, path: Path, request: ReadRequest) -> Iterator[ColumnBatch]:
     """`kind` is the end of the name of pyreadstat's reader."""
     try:
         import pyreadstat

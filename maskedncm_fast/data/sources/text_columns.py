@@ -11,7 +11,7 @@ from .cells import MISSING_AMONG_NUMBERS, Values, read_cells
 from .layout import Layout, TextRows
 from .table_file import ReadLog
 
-Batch = dict[str, Any]  # a column of values for each name
+ColumnBatch = dict[str, Any]  # a column of values for each name
 Cells = tuple[pa.Array, np.ndarray]  # a column's distinct texts, and each row's code
 
 _MOST_REMEMBERED = 10_000
@@ -27,7 +27,7 @@ class TextColumns:
         self._placeholders = set(MISSING_AMONG_NUMBERS).difference(layout.cell_format.keep)
         log.text_columns.update(positions)
 
-    def of_rows(self, rows: TextRows) -> Batch:
+    def of_rows(self, rows: TextRows) -> ColumnBatch:
         """From rows that are as wide as the layout."""
         return {
             name: self.values(

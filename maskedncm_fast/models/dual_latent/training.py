@@ -1,9 +1,9 @@
 """Trains a `DualLatentVAE`. Both backends see the same batches, noise and dropout masks."""
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -106,14 +106,18 @@ class TorchVaeTrainer(VaeTrainer):
         for rate, batch in zip(rates, inputs.split(size), strict=True):
             kind = len(batch), bool(causal_weight)
             if kind not in self._kinds:
-                place = torch.empty_like(batch)
-                step = partial(self._step, place, bool(causal_weight))
-                self._kinds[kind] = place, ReplayedStep(step, self._state, place.device)
+                self._kinds[kind] = self._new_kind(torch.empty_like(batch), bool(causal_weight))
             place, replayed = self._kinds[kind]
             place.copy_(batch)
             self._rate.fill_(rate)
             replayed()
         return self._sums.cpu().numpy().copy()
+
+    def _new_kind(self, place: Tensor, is_causal: bool) -> tuple[Tensor, ReplayedStep]:
+        # In a cycle of references, a graph could be freed during another's capture, and break it.
+        own = weakref.proxy(self)
+        step = ReplayedStep(lambda: own._step(place, is_causal), lambda: own._state(), place.device)
+        return place, step
 
     def _step(self, inputs: Tensor, is_causal: bool) -> None:
         model = self.model
