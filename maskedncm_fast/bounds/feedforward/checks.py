@@ -1,6 +1,7 @@
 """What the count tables say about a feed-forward run: whether it fits, and what it missed."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -35,8 +36,10 @@ def warning_about_tables(
 def warning_about_values(problem: Problem, member_values: Sequence[MemberValue]) -> str | None:
     """Tables that fit on average can still miss the few rows that the intervention makes common."""
     pooled = _PooledTables(problem.study.evidence, problem.study.run.backend)
+    has_experiments = bool(problem.study.experiments)
+    count = partial(problem.estimate, mechanisms=pooled) if has_experiments else problem.counted
     try:
-        counted = {found: problem.estimate(found.member, pooled) for found in member_values}
+        counted = {found: count(found.member) for found in member_values}
         by_network = sorted(member_values, key=lambda found: found.value)
         by_counts = sorted(member_values, key=lambda found: counted[found].value)
         for found in dict.fromkeys([by_network[0], by_network[-1], by_counts[0], by_counts[-1]]):

@@ -33,7 +33,7 @@ class MaskSearch:
         self._trainer, self._config, self._class = trainer, config, problem.study.dag_class
         named = trainer.named
         self._masks = SoftMasks(named, self._class.pdag, len(signs), trainer.generator)
-        self._signs = named.tensor(signs)
+        self._signs = named.tensor(signs, torch.float32)
         self._support, self._depth = self._masks.support(), self._masks.longest_path()
         self._is_ratio = problem.query.is_ratio
         self._terms: list[TermEstimate | FusedTermEstimate] = []
@@ -68,7 +68,7 @@ class MaskSearch:
     def _by_mmd(self, trainer: TorchFeedForwardTrainer) -> list[Dag]:
         """As published: the network fits its one soft mask, whose last member is the answer."""
         mmd, soft_masks = trainer.mmd_loss(self._support, self._depth), self._masks
-        trainer.follow(lambda: mmd(soft_masks.masks()[0].detach()))
+        trainer.follow(lambda: mmd(soft_masks.masks(soft_masks.shares())[0].detach()))
         for _ in self._alternate(lambda masks: mmd(masks[0])):
             pass
         return self.rounded()
@@ -107,17 +107,16 @@ class MaskSearch:
             yield step
 
     def _move_masks(self, fit: Callable[[Tensor], Tensor] | None) -> None:
-        config, masks = self._config, self._masks.masks()
+        config, shares = self._config, self._masks.shares()
+        masks = self._masks.masks(shares)
         samples, generator = config.query_samples, self._trainer.generator
         terms = torch.stack([term(masks, samples, generator) for term in self._terms])
         values = _along_ratio(*terms) if self._is_ratio else terms.sum(0)
         logits = self._masks.logits
-        (pull,) = torch.autograd.grad((self._signs * values).sum(), logits, retain_graph=True)
-        penalties = (
-            config.acyclicity_weight * self._masks.cycles(masks)
-            + config.collider_weight * self._masks.colliders()
-        )
-        (slope,) = torch.autograd.grad(penalties.sum() + (fit(masks) if fit else 0), logits)
+        (pull,) = torch.autograd.grad(values, logits, self._signs, retain_graph=True)
+        penalties = config.acyclicity_weight * self._masks.cycles(shares)
+        penalty = penalties.add(self._masks.colliders(shares), alpha=config.collider_weight).sum()
+        (slope,) = torch.autograd.grad(penalty + fit(masks) if fit else penalty, logits)
         logits.grad = slope - self._query_weight * pull
         self._pull += pull
         self._optimiser.step()

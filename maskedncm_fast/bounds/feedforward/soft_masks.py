@@ -28,10 +28,12 @@ class SoftMasks:
         arrows = ((pdag.names[node], pdag.names_of(pdag.parents[node])) for node in place)
         self._fixed = named.tensor(named.adjacency(arrows))
         arcs = [*self.edges, *((b, a) for a, b in self.edges)]
-        self._entries = named.tensor(
-            [place[a] * len(place) + place[b] for a, b in arcs], torch.long
-        )
-        self._cyclic = named.tensor(sorted({place[a] for a, _ in arcs}), torch.long)
+        self._entries = self._places(named, arcs, place)
+        # Only variables at an undirected edge can lie on a cycle.
+        cyclic = sorted({a for a, _ in arcs})
+        kept = named.tensor([place[node] for node in cyclic], torch.long)
+        self._cyclic_fixed = self._fixed[kept][:, kept]
+        self._cyclic_entries = self._places(named, arcs, {a: i for i, a in enumerate(cyclic)})
 
         # The graph is closed, so an arrow and an undirected edge never meet unshielded head first.
         number = {arc: position for position, arc in enumerate(arcs)}
@@ -41,7 +43,7 @@ class SoftMasks:
             for a, b in combinations(sorted(pdag.neighbours[middle]), 2)
             if b not in pdag.adjacent[a]
         ]
-        self._non_colliders = named.tensor(triples, torch.long).view(-1, 2).T
+        self._non_colliders = named.tensor(triples, torch.long).view(-1, 2).T.contiguous().unbind()
 
         uniform = torch.rand(
             count,
@@ -52,10 +54,17 @@ class SoftMasks:
         )
         self.logits = (0.1 + 0.8 * uniform).logit().requires_grad_()
 
-    def masks(self) -> Tensor:
+    @staticmethod
+    def _places(named: NamedNetwork, arcs: list[tuple[int, int]], place: dict[int, int]) -> Tensor:
+        return named.tensor([place[a] * len(place) + place[b] for a, b in arcs], torch.long)
+
+    def shares(self) -> Tensor:
+        """[count, 2 edges]: each edge's entry forwards, and then each one's backwards."""
+        return torch.cat([self.logits, -self.logits], 1).sigmoid()
+
+    def masks(self, shares: Tensor) -> Tensor:
         """[count, n, n]."""
-        flat = self._fixed.flatten().expand(len(self.logits), -1)
-        return flat.index_copy(1, self._entries, self._shares()).view(-1, *self._fixed.shape)
+        return _filled(self._fixed, self._entries, shares)
 
     def support(self) -> Tensor:
         return self._fixed.flatten().index_fill(0, self._entries, 1).view_as(self._fixed)
@@ -69,14 +78,15 @@ class SoftMasks:
             longest[block] = before + len(blocks.nodes[block]["members"])
         return max(longest.values())
 
-    def cycles(self, masks: Tensor) -> Tensor:
-        """Theorem 2's penalty. Only variables at an undirected edge can lie on a cycle."""
-        return acyclicity(masks[:, self._cyclic][:, :, self._cyclic], backend=self._backend)
+    def cycles(self, shares: Tensor) -> Tensor:
+        """Theorem 2's penalty."""
+        masks = _filled(self._cyclic_fixed, self._cyclic_entries, shares)
+        return acyclicity(masks, backend=self._backend)
 
-    def colliders(self) -> Tensor:
+    def colliders(self, shares: Tensor) -> Tensor:
         """Proposition 1's penalty."""
-        shares = self._shares()
-        return (shares[:, self._non_colliders[0]] * shares[:, self._non_colliders[1]]).sum(1)
+        first, second = (shares.index_select(1, arcs) for arcs in self._non_colliders)
+        return (first * second).sum(1)
 
     def keep_in_range(self) -> None:
         with torch.no_grad():
@@ -97,5 +107,7 @@ class SoftMasks:
             rounded.append(self._members[arrows])
         return rounded
 
-    def _shares(self) -> Tensor:
-        return torch.cat([self.logits, -self.logits], 1).sigmoid()
+
+def _filled(fixed: Tensor, entries: Tensor, shares: Tensor) -> Tensor:
+    flat = fixed.flatten().expand(len(shares), -1)
+    return flat.index_copy(1, entries, shares).view(len(shares), *fixed.shape)
