@@ -60,10 +60,21 @@ def test_the_tables_share_states_bins_and_options():
     rng = np.random.default_rng(2)
     blurred = [own.assign(d=own["d"] + rng.random(len(own))) for own in (data, trial)]
     assert mf.learn_cpdag(blurred[0], experiments=[(["a"], blurred[1])], bins={"d": 2}) == chain
-    experiments = [(["d"], trial.assign(b=np.nan)), (["a"], trial)]
+    experiments = [(["a"], trial.assign(b=trial["b"].where(trial.index > 100)))]
     with pytest.warns(mf.MaskedNCMWarning, match="dropped"):
         assert mf.learn_cpdag(data, experiments=experiments, missing="drop") == chain
     assert mf.learn_cpdag(data, experiments=[]) == mf.learn_cpdag(data)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("trial_weight", [{}, {"w": 1}, {"w": 1e9}])
+def test_each_table_has_its_own_scale_of_sampling_weights(seed, trial_weight):
+    arcs = [(b, a) for a, b in CHAIN] if seed % 2 else CHAIN
+    weights = np.random.default_rng(10 + seed).uniform(1e4, 3e4, 4000)
+    survey, trial = rows_of(arcs, seed).assign(w=weights), rows_of(arcs, 9, ["b"])
+    experiments = [(["b"], trial.assign(**trial_weight))]
+    graph = mf.learn_cpdag(survey, experiments=experiments, sampling_weights="w")
+    assert graph == mf.learn_cpdag(survey.drop(columns="w"), experiments=[(["b"], trial)])
 
 
 def test_experiments_orient_a_wide_table():
@@ -104,6 +115,24 @@ def test_bad_input(options, message):
         mf.learn_cpdag(ROWS, **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*dropped")
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"b": np.nan}, {"missing": "drop"}, "experiment 1: No row is left.*'b'"),
+        ({"w": 0}, {"weights": "w"}, "experiment 1: No row is left"),
+        ({"w": 0}, {"sampling_weights": "w"}, "experiment 1: No row is left"),
+        ({"b": ROWS["b"].where(ROWS.index != 2)}, {}, r"experiment 1: .* row 3\b"),
+        ({"w": -1}, {"weights": "w"}, r"experiment 1: .* row 1\b"),
+        ({}, {"bins": {"z": 2}}, "^`bins` names 'z'(?!.*table)"),
+    ],
+)
+def test_an_error_names_its_own_table_and_row(change, options, message):
+    data = ROWS.assign(w=1)
+    with pytest.raises(mf.DataError, match=message):
+        mf.learn_cpdag(data, experiments=[(["a"], data.assign(**change))], **options)
+
+
 def test_the_flag(tmp_path, capsys):
     data, trial = str(tmp_path / "data.csv"), str(tmp_path / "trial.csv")
     rows_of(CHAIN, 0).to_csv(data, index=False)
@@ -112,3 +141,21 @@ def test_the_flag(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == mf.Graph(list("abcd"), CHAIN).to_dict()
     assert main(["learn", data, "--experiments", trial]) == 2
     assert "what was set" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["learn", "bound"])
+def test_the_flags_for_a_file_apply_to_its_experiments(command, tmp_path, capsys):
+    data, trial, graph = (str(tmp_path / name) for name in ("data.csv", "trial.csv", "graph.txt"))
+    mf.Graph(["a", "b"], [("a", "b")], bidirected=[("a", "b")]).write(graph)
+    observed, tried = rows_of(CHAIN[:1], 0), rows_of(CHAIN[:1], 1, ["a"]).query("a == 1")
+    words = [command, data, "--json", "--experiments", trial]
+    asked = ["a=1", "--graph", graph, "--query", "P(b=1 | do(a=1))"]
+    words += asked if command == "bound" else ["a"]
+    answers = []
+    for separator, encoding in [(",", "utf-8"), ("!", "cp037")]:
+        observed.to_csv(data, index=False, sep=separator, encoding=encoding)
+        tried.to_csv(trial, index=False, sep=separator, encoding=encoding)
+        assert main([*words, "--separator", separator, "--encoding", encoding]) == 0
+        answer = json.loads(capsys.readouterr().out)
+        answers.append((answer["lower"], answer["upper"]) if command == "bound" else answer)
+    assert answers[0] == answers[1]

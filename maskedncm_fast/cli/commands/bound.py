@@ -1,6 +1,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ..._core.errors import InputError
@@ -112,7 +113,8 @@ def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
         "search": options.search,
         "config": config_from(options, lambda: _config_class(options.method)),
         "vectors": vectors_from(options),
-        "experiments": options.experiments and [_experiment(*e) for e in options.experiments],
+        "experiments": options.experiments
+        and [_experiment(data_from(options), *given) for given in options.experiments],
         "monotone": options.monotone,
         "confounding": options.confounding,
         **learning_options(options),
@@ -121,10 +123,11 @@ def _bound_options(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _experiment(file: str, *settings: str) -> tuple[dict[str, str], str]:
+def _experiment(data: Any, file: str, *settings: str) -> tuple[dict[str, str], Any]:
+    """Its file is read as `data` is."""
     if not settings or not all("=" in setting for setting in settings):
         raise InputError("--experiments takes a file and what was set, as in: trial.csv x=0 z=1")
-    return dict(setting.split("=", 1) for setting in settings), file
+    return dict(setting.split("=", 1) for setting in settings), replace(data, path=file)
 
 
 def _config_class(method: str) -> Any:

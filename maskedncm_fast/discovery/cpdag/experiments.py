@@ -1,6 +1,7 @@
 """Reads an observational table and its experiments as one, so that they share states and bins."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,28 +48,70 @@ def load_with_experiments(
         raise absent_column(absent[0], columns, rows.log)
     names = sorted(variables or set(columns).difference(options.design_columns))
     for number, (targets, table) in enumerate(pairs, 1):
-        try:
+        with _naming_table(number):
             frames.append(_read_experiment(table, targets, names, options, warnings))
-        except InputError as error:
-            raise type(error)(f"In experiment {number}: {error}") from None
 
-    stacked = {name: join([_values(own[name]) for own in frames], True) for name in columns}
-    labels = np.array([f"table {number}" for number in range(len(frames))])
-    numbers = np.repeat(np.arange(len(frames)), [len(own) for own in frames])
-    stacked[_SOURCE] = pd.Categorical.from_codes(numbers, labels)
-    reading = replace(options, names=None)
-    table = load_table(
-        frame_of(stacked), [*names, _SOURCE], (), reading, backend=backend, warnings=warnings
-    )
-    # A table may have lost all its rows, so its label says which it is.
-    kept = np.array([int(label.split()[1]) for label in table.states[_SOURCE]])
+    table = _load_together(frames, columns, names, replace(options, names=None), backend, warnings)
     settings = [(), *(targets for targets, _ in pairs)]
     is_set = np.array([[name in targets for targets in settings] for name in names])
-    interventions = Interventions(kept[table.columns[_SOURCE]], is_set)
+    numbers = np.array([int(label.split()[1]) for label in table.states[_SOURCE]])
+    interventions = Interventions(numbers[table.columns[_SOURCE]], is_set)
+    if options.sampling_weights is not None:
+        table = _weighted_apart(table, interventions.sources)
     states, codes = {n: table.states[n] for n in names}, [table.columns[n] for n in names]
     table = replace(table, names=tuple(names), states=states, codes=codes)
     _warn_of_other_labels(table, interventions, warnings)
     return table, interventions
+
+
+def _load_together(
+    frames: list[pd.DataFrame],
+    columns: list[str],
+    names: list[str],
+    options: TableOptions,
+    backend: ChosenBackend,
+    warnings: WarningLog,
+) -> Table:
+    """The variables and `_SOURCE`. A table at fault is read alone, so the error is in its terms."""
+
+    def load_alone(number: int) -> None:
+        with _naming_table(number):
+            load_table(frames[number], names, (), options, backend=backend)
+
+    stacked = {name: join([_values(own[name]) for own in frames], True) for name in columns}
+    labels = [f"table {number}" for number in range(len(frames))]
+    numbers = np.repeat(np.arange(len(frames)), [len(own) for own in frames])
+    stacked[_SOURCE] = pd.Categorical.from_codes(numbers, labels)
+    try:
+        table = load_table(
+            frame_of(stacked), [*names, _SOURCE], (), options, backend=backend, warnings=warnings
+        )
+    except DataError:
+        for number in range(len(frames)):
+            load_alone(number)
+        raise
+    # An experiment that has lost all its rows would orient its edges at random.
+    kept = table.states[_SOURCE][np.unique(table.columns[_SOURCE])]
+    if emptied := [number for number, label in enumerate(labels) if label not in kept]:
+        load_alone(emptied[0])  # which says why no row is left
+    return table
+
+
+@contextmanager
+def _naming_table(number: int) -> Iterator[None]:
+    """Table 0 is `data`."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"In experiment {number}: {error}" if number else str(error)) from None
+
+
+def _weighted_apart(table: Table, sources: np.ndarray) -> Table:
+    """Sampling weights have no common scale, so each table counts as its own effective size."""
+    weights = np.asarray(table.weights)
+    each = weights if table.repeats is None else weights / table.repeats
+    scales = np.bincount(sources, weights) / np.bincount(sources, weights * each)
+    return replace(table, weights=weights * scales[sources], efficiency=1.0)
 
 
 def _checked_pairs(experiments: Any) -> list[tuple[list[str], Any]]:
@@ -100,8 +143,7 @@ def _read_experiment(
             f"It sets {lacking[0]!r}, but its table has no such column. Add one with the value "
             "that each row was given."
         )
-    if (weights := column_named_by(options.weights)) and weights not in frame:
-        frame = frame.assign(**{weights: 1})
+    frame = frame.assign(**{name: 1 for name in options.design_columns if name not in frame})
     if absent := [name for name in rows.columns or () if name not in frame]:
         raise absent_column(absent[0], names, rows.log)
     return frame
@@ -117,7 +159,7 @@ def _warn_of_other_labels(table: Table, interventions: Interventions, warnings: 
     for name, codes, is_set in zip(table.names, table.codes, interventions.is_set, strict=True):
         is_seen = np.zeros((tables, len(table.states[name])), bool)
         is_seen[interventions.sources, codes] = True
-        is_apart = is_seen.any(axis=1) & ~(is_seen @ is_seen[0]) & ~is_set
+        is_apart = ~(is_seen @ is_seen[0]) & ~is_set
         if is_apart[1:].any():
             warnings.add(
                 f"In experiment {is_apart[1:].argmax() + 1}, {name!r} has none of the states that "
