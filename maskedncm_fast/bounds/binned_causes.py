@@ -7,6 +7,7 @@ from .._core.errors import QueryError, listing
 from ..inference.evaluation import Estimate, needed_families
 from ..inference.mechanisms import CountMechanisms
 from ..inference.members import Member
+from ..inference.query import Condition
 from ..inference.states import cut_of, number_in
 from .study import Problem
 
@@ -15,7 +16,8 @@ _MOST_UNSUPPORTED = 0.05  # beyond which finer bins are too empty to clear a col
 
 def check_comparisons(problem: Problem) -> None:
     """A binned outcome is compared in its own units, and any other binned column in bin numbers."""
-    study, conditions = problem.study, []
+    study = problem.study
+    conditions: list[Condition] = []
     for term in problem.query.terms:
         conditions += term.given if isinstance(term.outcome, str) else term.outcome + term.given
     for condition in (own for own in conditions if not math.isnan(cut_of(own))):

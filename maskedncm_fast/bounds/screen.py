@@ -95,8 +95,10 @@ def _sharing_misfit(
     if not (misfit := study.misfits.get(((), observed))):
         return study
     warnings.add(misfit)
-    shared = {((name,), observed): misfit for name in causes}
-    return replace(study, misfits={**shared, **study.misfits})
+    misfits = dict(study.misfits)
+    for name in causes:
+        misfits.setdefault(((name,), observed), misfit)
+    return replace(study, misfits=misfits)
 
 
 def _trailing_contrasts(

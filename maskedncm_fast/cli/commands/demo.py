@@ -13,8 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import torch  # noqa: F401  (keeps its import out of the timings)
-
     from ...api.bound import bound
     from ...api.simulate import simulate
 
@@ -34,8 +32,9 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps({**summary, "seconds": seconds}))
         return
     print(
-        f"Barley: {len(barley.graph.nodes)} variables, {len(barley.graph.undirected)} edges of "
-        f"unknown direction, {options.rows:,} simulated rows\n{truth.query}\n\n"
+        f"Barley: {len(barley.graph.nodes)} variables of two states, "
+        f"{len(barley.graph.undirected)} edges of unknown direction, {options.rows:,} simulated "
+        f"rows\n{truth.query}\n\n"
         f"{'':18}lower   upper\n{'true bounds':18}{truth.lower:.4f}  {truth.upper:.4f}"
     )
     for method, label in (("attention", "attention E-NCM"), ("exact", "count tables")):
