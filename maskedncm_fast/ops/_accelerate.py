@@ -97,9 +97,7 @@ def _encoder_layer(
     """Steps round the fast path, which is one fused call and never reaches `self_attn`."""
     mask, padding = src_mask, src_key_padding_mask
     if not isinstance(mask, AttentionMask):
-        is_stock = type(self)._sa_block is nn.TransformerEncoderLayer._sa_block
-        is_stock = is_stock and type(self.self_attn).forward is nn.MultiheadAttention.forward
-        is_candidate = is_stock and not is_causal
+        is_candidate = _is_stock(self) and not is_causal
         mask = pairs_for(self.self_attn, (src,) * 3, mask, padding, False) if is_candidate else None
     if mask is None:
         return original(self, src, src_mask, padding, is_causal)
@@ -108,6 +106,18 @@ def _encoder_layer(
         return x + self._ff_block(self.norm2(x))
     x = self.norm1(src + self._sa_block(src, mask, padding, is_causal=is_causal))
     return self.norm2(x + self._ff_block(x))
+
+
+def _is_stock(layer: Any) -> bool:
+    """Whether the mask reaches the attention unseen by users' code, which expects a tensor."""
+    attention = layer.self_attn
+    return (
+        type(layer)._sa_block is nn.TransformerEncoderLayer._sa_block
+        and type(attention).forward is nn.MultiheadAttention.forward
+        and "_sa_block" not in layer.__dict__
+        and "forward" not in attention.__dict__
+        and not (attention._forward_pre_hooks or attention._forward_hooks)
+    )
 
 
 # torch's stacks inspect their mask as a tensor, so these two pass an AttentionMask by.

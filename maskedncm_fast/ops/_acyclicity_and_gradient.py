@@ -39,6 +39,8 @@ def check_penalty(kind: Kind, s: Any) -> float:
     is_number = type(s) is float or (isinstance(s, numbers.Real) and not isinstance(s, bool))
     if not (is_number and 0 < s < math.inf):
         raise InputError(f"`s` must be a finite number above 0, not {s!r}.")
+    if not 1e-30 <= float(s) <= 1e30:  # float32 would hold it as zero or infinity
+        raise InputError(f"`s` must lie between 1e-30 and 1e30, not {s!r}. Rescale `m` and `s`.")
     if kind == "exp" and s != 1:
         raise InputError("`s` has no meaning for kind='exp'. Leave it out, or pass kind='logdet'.")
     return float(s)

@@ -60,6 +60,14 @@ class AttentionMask:
     """
 
     def __init__(self, mask: Any) -> None:
+        if torch.is_inference_mode_enabled():
+            # Tensors made in that mode could not be saved for the backward pass of a later call.
+            with torch.inference_mode(False), torch.no_grad():
+                self._read(mask)
+        else:
+            self._read(mask)
+
+    def _read(self, mask: Any) -> None:
         if isinstance(mask, AttentionMask):
             self._pairs: Pairs = mask._pairs
         elif isinstance(mask, Tensor):

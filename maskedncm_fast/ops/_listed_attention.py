@@ -87,7 +87,7 @@ def listed_attention(
 
 
 def _native_form(q: Tensor, k: Tensor, v: Tensor, *listed: Any) -> Tensor:
-    is_direct = is_eager(q) and is_plain_cpu(k) and is_plain_cpu(v)
+    is_direct = is_eager(q) and all(is_plain_cpu(x) and not x.is_neg() for x in (k, v))
     return (_directly if is_direct else _operator)(q, k, v, *listed)[0]
 
 

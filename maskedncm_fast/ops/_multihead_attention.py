@@ -42,10 +42,17 @@ def pairs_for(
     density = density_worth_listing(inputs[0], slices, queries * keys, dropout)
     if not density:
         return None
+    if [x.shape[-1] for x in inputs] != [module.embed_dim, module.kdim, module.vdim]:
+        return None
+    mask_types = [torch.bool, inputs[0].dtype]
+    if not need_weights or autocast_dtype(inputs[0]):
+        mask_types.append(torch.float32)
+    if isinstance(mask, Tensor) and mask.dtype not in mask_types:
+        return None
     if padding is not None:
         if not (is_plain_cpu(padding) and padding.shape == (*batch, keys)):
             return None
-        if not (padding.dtype == torch.bool or padding.is_floating_point()):
+        if padding.dtype not in mask_types:
             return None
         density /= _PADDING_COST
     if torch.compiler.is_compiling() and padding is not None:  # the number of pairs would vary

@@ -32,7 +32,7 @@ def scaled_dot_product_attention(
     Every call that the kernel would not speed up is passed on to torch. Dropout draws from torch's
     generator and has torch's distribution, but one seed does not drop the same pairs in both.
     """
-    if attn_mask is not None and is_causal is False:
+    if attn_mask is not None and is_causal is False and isinstance(enable_gqa, bool):
         out = _by_kernel(query, key, value, attn_mask, dropout_p, scale, enable_gqa)
         if out is not None:
             return out
@@ -46,7 +46,9 @@ def scaled_dot_product_attention(
 
 def dense_for(mask: AttentionMask, query: Tensor) -> Tensor:
     dense = mask._dense_on(query.device)
-    return dense if dense.dtype == torch.bool else dense.to(query.dtype)
+    # Half precision would round a large bias to minus infinity. Only GPUs insist on it.
+    is_finer = dense.dtype == torch.float32 and query.itemsize == 2 and query.is_cpu
+    return dense if dense.dtype == torch.bool or is_finer else dense.to(query.dtype)
 
 
 def density_worth_listing(query: Tensor, slices: int, cells: int, dropout_p: float) -> float:
@@ -66,7 +68,7 @@ def density_worth_listing(query: Tensor, slices: int, cells: int, dropout_p: flo
 
 
 def _by_kernel(
-    q: Tensor, k: Tensor, v: Tensor, mask: Any, dropout_p: Any, scale: Any, enable_gqa: Any
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, dropout_p: Any, scale: Any, enable_gqa: bool
 ) -> Tensor | None:
     """None where torch is faster, and for anything that torch may refuse."""
     if not (is_plain_cpu(q) and is_plain_cpu(k) and q.ndim >= 2 and k.ndim >= 2):
@@ -87,15 +89,30 @@ def _by_kernel(
             return None
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     leading = leading_shape(q, k, v)
-    if leading is None or not can_be_listed(mask.shape, (*leading, q.shape[-2], k.shape[-2])):
+    if leading is None:
+        return None
+    # The mask must fit the scores, and the values do not widen those.
+    scored = leading if k.shape == v.shape else leading_shape(q, k, k) or []
+    if not can_be_listed(mask.shape, (*scored, q.shape[-2], k.shape[-2])):
         return None
     kept = dropout_factors(q, pairs, leading, dropout_p)
     dtype, scale = autocast_dtype(q) or q.dtype, None if scale is None else float(scale)
     out = listed_attention(q, k, v, pairs, leading, dtype, scale, kept)
-    # Without dropout, torch lays its result out like the query, and callers' `view`s rely on that.
-    if not (dropout_p or q.is_contiguous()) and q.ndim == 4 and out.shape == q.shape:
+    # Callers' `view`s rely on torch's layout: the query's if it fuses the call, else contiguous.
+    if not (dropout_p or q.is_contiguous()) and _torch_would_fuse(q, k, v, mask):
         return torch.empty_like(q, dtype=dtype).copy_(out)
     return out
+
+
+def _torch_would_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Any) -> bool:
+    return (
+        q.ndim == k.ndim == 4
+        and k.shape == v.shape
+        and q.shape[:2] == k.shape[:2]
+        and q.stride(-1) == k.stride(-1) == v.stride(-1) == 1
+        and len(mask.shape) in (2, 4)
+        and not getattr(mask, "requires_grad", False)
+    )
 
 
 def _are_usual(q: Tensor, k: Tensor, v: Any, mask: Any) -> bool:

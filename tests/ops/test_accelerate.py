@@ -138,6 +138,48 @@ def test_extra_keys_and_bad_masks_are_left_to_torch(kernels_run):
     assert "listed_attention" not in kernels_run
 
 
+@pytest.mark.filterwarnings("ignore:Support for mismatched")
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_wrong_types_and_widths_get_torchs_error(need_weights):
+    module, x = nn.MultiheadAttention(FEATURES, HEADS), torch.randn(TOKENS, 2, FEATURES)
+    bias = additive(blocked())
+    for tokens, hidden, mask in [
+        (x, None, bias.double()),
+        (x, additive(padding()).double(), bias),
+        (x[..., :3], None, bias),
+    ]:
+        arguments = (tokens, tokens, tokens, hidden, need_weights, mask)
+        with pytest.raises((RuntimeError, AssertionError)) as expected:
+            module(*arguments)
+        with ops.accelerate(), pytest.raises(expected.type) as found:
+            module(*arguments)
+        assert str(found.value) == str(expected.value)
+
+
+@pytest.mark.parametrize("way", ["forward", "block", "pre_hook", "hook"])
+def test_users_wrappers_and_hooks_see_the_mask_as_a_tensor(way):
+    layer, seen = encoder_layer(), []
+
+    def watched(method):
+        def call(*arguments, **options):
+            seen.append(options.get("attn_mask", arguments[1]))
+            return method(*arguments, **options)
+
+        return call
+
+    def hook(module, arguments, options, *output):
+        seen.append(options["attn_mask"])
+
+    if way == "forward":
+        layer.self_attn.forward = watched(layer.self_attn.forward)
+    elif way == "block":
+        layer._sa_block = watched(layer._sa_block)
+    else:
+        getattr(layer.self_attn, f"register_forward_{way}")(hook, with_kwargs=True)
+    assert_unchanged(layer, torch.randn(2, TOKENS, FEATURES), blocked())
+    assert torch.equal(*seen)
+
+
 def test_the_block_nests_keeps_to_its_thread_and_restores_torch(kernels_run):
     before = nn.MultiheadAttention.forward, nn.TransformerEncoderLayer.forward
     layer, inputs = encoder_layer(), (torch.randn(2, TOKENS, FEATURES), blocked())

@@ -121,6 +121,8 @@ def test_dense_small_and_causal_calls_go_to_torch(kernels_run):
         {"key": draw()[1].double()},
         {"key": draw(8)[1]},
         {"key": draw(leading=(2, 2))[1], "enable_gqa": True},
+        {"enable_gqa": 1},
+        {"query": draw()[0][:1], "key": draw()[1][:1], "attn_mask": sparse(2, 3)},
         {"value": None},
         {"scale": "1"},
         {"dropout_p": 1.5},
@@ -150,6 +152,42 @@ def test_grouped_heads_half_precision_and_layout(kernels_run):
     with torch.autocast("cpu"):
         torch.testing.assert_close(ours(*[x.float() for x in halves], mask), want)
     assert kernels_run.count("listed_attention") == 4
+
+
+def test_the_result_is_laid_out_like_torchs(kernels_run):
+    q, k, v = draw()
+    by_token, mask = q.transpose(1, 2).contiguous().transpose(1, 2), sparse()
+    calls = [
+        (by_token, k, v, mask[None, None]),
+        (by_token, k, v, mask[None]),
+        (by_token, k, v, added(mask).requires_grad_()),
+        (by_token, k[:1], v[:1], mask),
+        (by_token, k, v[..., :3], mask),
+        (q.mT.contiguous().mT, k, v, mask),
+    ]
+    assert [ours(*call).stride() for call in calls] == [theirs(*call).stride() for call in calls]
+    assert kernels_run.count("listed_attention") == len(calls)
+
+
+def test_lazily_negated_keys_and_values():
+    (q, k, v), mask = draw(), sparse()
+    assert_same(ours(q, torch._neg_view(k), torch._neg_view(v), mask), theirs(q, -k, -v, mask))
+
+
+def test_float32_biases_keep_their_meaning_at_other_precisions():
+    q, k, v = (x.half() for x in draw())
+    bias = torch.full((QUERIES, KEYS), -1e5)
+    assert torch.equal(ours(q, k, v, ops.AttentionMask(bias)), theirs(q, k, v, bias))
+    inputs, bias = draw(dtype=torch.float64), added(sparse())
+    assert_same(ours(*inputs, bias), theirs(*inputs, bias.double()))
+
+
+@pytest.mark.parametrize("density", [0.03, 0.9])
+def test_a_mask_read_in_inference_mode_serves_for_training(density):
+    inputs, bias = draw(), added(sparse(density=density))
+    with torch.inference_mode():
+        mask = ops.AttentionMask(bias)
+    assert_same(results(ours, *inputs, mask), results(theirs, *inputs, bias)[:4])
 
 
 def test_dropout_follows_torchs_generator_and_distribution(kernels_run):

@@ -127,6 +127,8 @@ def test_derivatives_opcheck_and_compile():
         ({"s": 0}, "above 0"),
         ({"s": math.nan}, "above 0"),
         ({"s": "1"}, "above 0"),
+        ({"s": 1e-50}, "between 1e-30 and 1e30"),
+        ({"s": 1e39}, "between 1e-30 and 1e30"),
         ({"kind": "exp", "s": 2}, "no meaning"),
         ({"m": -torch.eye(2)}, r"holds -1.*W \* W"),
         ({"m": torch.ones(2, 3)}, "square"),
