@@ -55,7 +55,8 @@ class Cholesky:
 
     def inverse(self) -> np.ndarray:
         if self._device == "cpu":
-            return _mirrored(lapack.dpotri(self._factor)[0])
+            # dpotri's threads wait for each other so often that it crawls on a busy machine.
+            return _mirrored(blas.dsyrk(1.0, lapack.dtrtri(self._factor)[0]))
         return self._factor.cholesky_inverse().cpu().numpy()
 
 

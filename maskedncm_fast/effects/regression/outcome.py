@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
+from scipy.linalg import lu_factor, lu_solve
 
 from ..._core.errors import DataError
 from ..._core.run import Run
@@ -141,7 +142,7 @@ class OutcomeFit:
                 z = design[own]
                 if len(z) <= len(covariance):
                     rest = (1 + 1e-6) * np.eye(len(z)) - product(spread[own], z.T, device)
-                    scaled[members] = np.linalg.solve(rest, scaled[members])
+                    scaled[members] = lu_solve(lu_factor(rest), scaled[members])
                 else:
                     without = Cholesky(self._precision - gram(z, device), device)
                     scaled[members] += z @ without.solve(scaled[members] @ z)

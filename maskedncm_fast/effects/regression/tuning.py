@@ -175,6 +175,6 @@ def _newton(
     rows, size = directions.shape
     if size <= rows:
         curvature = product(directions.T, product(inverse, directions, device), device) / 2
-        return np.linalg.solve(curvature + np.eye(size), gradient)
+        return Cholesky(curvature + np.eye(size), device).solve(gradient)
     inner = 2 * Cholesky(inverse, device).inverse() + gram(directions.T, device)
     return gradient - Cholesky(inner, device).solve(directions @ gradient) @ directions
