@@ -1,17 +1,19 @@
 """From the mean outcome at each level to effects on a scale, with their intervals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from .._core.errors import DataError, InputError, WarningLog
 from .doubly_robust import Means, Population
 from .options import EffectOptions
 from .table import EffectTable
+
+_LARGEST_PART = 0.8  # of an arm's weight, that one row or cluster may hold
 
 
 class Contrast(NamedTuple):
@@ -54,6 +56,15 @@ class Comparer:
                     f"The rows{which} form a single cluster, so chance cannot be told from the "
                     "effect. Name a `cluster` column with more labels, or leave it out."
                 )
+            parts = rows.by_cluster(rows.weight * own)
+            if parts.max() > _LARGEST_PART * parts.sum():
+                unit, cure = "cluster", "Use smaller clusters, or drop that one."
+                if rows.cluster is None:
+                    unit, cure = "row", "Check `sampling_weights`, and trim the largest."
+                raise DataError(
+                    f"One {unit} holds {parts.max() / parts.sum():.0%} of the weight of the "
+                    f"rows{which}, so chance cannot be told from the effect. {cure}"
+                )
             if (
                 rows.dose is not None
                 and not rows.dose.min() <= treatment.doses[level] <= rows.dose.max()
@@ -62,7 +73,15 @@ class Comparer:
                     f"{treatment.describe(level)} lies outside the data{among}. Choose other doses "
                     "with `at`, or merge that group with another."
                 )
-            if scale != "difference" and is_binary and np.ptp(rows.y[own]) == 0:
+            if np.ptp(rows.y[own]) > 0:
+                continue
+            if not is_binary:
+                self.warnings.add(
+                    f"{outcome.name!r} never varies in the rows{which}, so the interval allows for "
+                    "no chance there. If other values are only rare, estimate the effect on "
+                    "whether one occurs."
+                )
+            elif scale != "difference":
                 is_zero = self.table.units.restore(rows.y[own][:1])[0] < 1e-9
                 if is_zero or scale == "odds_ratio":
                     raise DataError(
@@ -76,7 +95,9 @@ class Comparer:
         units, pair = self.table.units, [control, treated]
         values = units.mean + units.scale * means.values[pair]
         linked, slopes = values, np.ones(2)
-        if scale != "difference":
+        if scale == "difference":
+            means = self._with_rare_events(means)
+        else:
             linked, slopes = self._logarithms(values, pair, scale, population)
         gradient = np.zeros(len(means.values))
         gradient[pair] = units.scale * slopes * [-1, 1]
@@ -101,7 +122,7 @@ class Comparer:
 
     def mean(self, means: Means, level: int, clipped: bool = True) -> np.ndarray:
         """The mean outcome at a level, and the ends of its interval."""
-        units = self.table.units
+        units, means = self.table.units, self._with_rare_events(means)
         ends, _ = self._interval(means, means.values[level], np.eye(len(means.values))[level])
         return units.restore(ends) if clipped else units.mean + units.scale * ends
 
@@ -125,6 +146,20 @@ class Comparer:
             for a, b in pairs
         ]
         return pd.DataFrame(rows, columns=["treated", "control", "estimate", "low", "high"])
+
+    def _with_rare_events(self, means: Means) -> Means:
+        """Few events leave small residuals, however uncertain the risk is.
+
+        So how lopsided Wilson's interval would be counts as a further error. With no events, that
+        gives his interval. A log scale needs none, since it already widens as events get fewer.
+        """
+        units = self.table.units
+        if units.limits is None:
+            return means
+        z = ndtri((1 + self.options.confidence) / 2)
+        from_middle = units.restore(means.values) - np.mean(units.limits)
+        errors = 2 * z * from_middle / units.scale / (means.effective_rows + z**2)
+        return replace(means, covariance=means.covariance + np.diag(errors**2))
 
     def _interval(
         self, means: Means, centre: float, gradient: np.ndarray

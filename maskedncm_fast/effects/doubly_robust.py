@@ -65,6 +65,7 @@ class Means:
     expected: np.ndarray
     expected_products: np.ndarray
     most_freedom: float
+    effective_rows: np.ndarray  # how many of equal weight each mean is worth
 
     def error_of(self, gradient: np.ndarray) -> tuple[float, float]:
         """The standard error of a function of the means, and Satterthwaite's degrees of freedom."""
@@ -108,17 +109,17 @@ class Averages:
         """Each row's weight in each level's mean, and the covariance of the biases they leave."""
         part, standing = self.weigh(self.rows, self.scores, population)
         wanted, reached = self._sums[population]
-        gap = wanted / part.sum() - reached / standing.sum(0)[:, None]
+        gap = wanted / part.sum() - reached / _totals(standing)[:, None]
         by_arm = 1 if self.models.treatment.doses else np.eye(self.rows.arms)[:, :, None]
         extra, bias = self.models.outcome.correction(gap[:, None] * by_arm)
-        weights = standing / standing.sum(0)
+        weights = standing / _totals(standing)
         weights[self._fitted] += extra
         return weights, bias
 
     def means(self, population: Population) -> Means:
         rows, fit = self.rows, self.models.outcome
         part, standing = self.weigh(rows, self.scores, population)
-        part, standing = part / part.sum(), standing / standing.sum(0)
+        part, standing = part / part.sum(), standing / _totals(standing)
         weights, bias = self.estimator_weights(population)
         centre = part @ self.predictions
         spread = rows.by_cluster(part[:, None] * (self.predictions - centre))
@@ -134,6 +135,7 @@ class Averages:
             expected=expected.sum(0),
             expected_products=expected.T @ expected,
             most_freedom=min(max(clusters - 1, 1), 1e9),
+            effective_rows=1 / np.square(weights).sum(0),
         )
 
     def weigh(
@@ -183,3 +185,9 @@ class Averages:
             sums[:, 0, level] = product(parts, columns, run.device)
         for total, own in zip(self._sums.values(), sums, strict=True):
             total += own
+
+
+def _totals(standing: np.ndarray) -> np.ndarray:
+    """A group may lack an arm that is not compared, whose weights must then stay zero."""
+    totals = standing.sum(0)
+    return np.where(totals > 0, totals, 1)

@@ -36,6 +36,8 @@ def estimate_effect(
         roles = options.treatment, options.outcome
         chosen = adjustment_set(graph, *roles, available, warnings, options.by)
         options = replace(options, covariates=chosen)
+    elif options.convention is not None:
+        warnings.add("`convention` has no effect without a `graph`. Give one, or leave it out.")
     table = read_effect_table(data, options, run, warnings)
     method.check(options, table.treatment)
     comparer, target = Comparer(table, options, warnings), Population(options.target)

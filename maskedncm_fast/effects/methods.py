@@ -30,6 +30,7 @@ class Method:
             "`target`": options.target != "all",
             "`scale`": options.scale != "difference",
             "`by`": options.by is not None,
+            "`benchmark`": options.benchmark is not None,
             "`sampling_weights`": options.table.sampling_weights is not None,
             "treatment of more than two levels": treatment.arms != 2,
         }

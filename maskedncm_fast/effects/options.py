@@ -57,6 +57,12 @@ class EffectOptions:
                 f"`by` and `cluster` both name {self.by!r}, so each group is a single cluster. "
                 "Group by a coarser column, or leave `cluster` out."
             )
+        weights = map(column_named_by, [self.table.weights, self.table.sampling_weights])
+        if self.by is not None and self.by in weights:
+            raise InputError(
+                f"`by` names {self.by!r}, which holds the weights. Copy it to a new column, and "
+                "name that."
+            )
 
 
 def column_names(option: str, given: Any) -> tuple[str, ...] | None:

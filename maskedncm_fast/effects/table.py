@@ -109,6 +109,7 @@ def read_effect_table(
     _check_size(numeric, covariates)
     many = [own.name for own in covariates if has_many_labels(own)]
     whole = _whole_columns(numeric, [*roles, *filter(None, [options.by]), *many])
+    options = _in_declared_order(data, options, column[options.treatment])
     treatment = read_treatment(column[options.treatment], whole[options.treatment], options)
     arm_values = np.unique(whole[options.treatment])
 
@@ -223,10 +224,24 @@ def _groups(column: NumericColumn, values: np.ndarray) -> tuple[Any, np.ndarray]
     return column.levels or tuple(distinct.tolist()), codes
 
 
+def _category(data: Any, name: str | None) -> pd.CategoricalDtype:
+    """What pandas declares of a column's labels, if anything."""
+    column = data.get(name) if isinstance(data, pd.DataFrame) else None
+    dtype = getattr(column, "dtype", None)
+    return dtype if isinstance(dtype, pd.CategoricalDtype) else pd.CategoricalDtype([])
+
+
+def _in_declared_order(data: Any, options: EffectOptions, column: NumericColumn) -> EffectOptions:
+    """Labels such as low, medium and high run in their own order, and not the alphabet's."""
+    category = _category(data, column.name)
+    held = tuple(label for label in category.categories if label in column.levels)
+    if options.at is None and category.ordered and len(held) == len(column.levels) > 2:
+        return replace(options, at=held)
+    return options
+
+
 def _check_no_group_is_empty(data: Any, options: EffectOptions, groups: Sequence[Any]) -> None:
-    """Only a pandas category can declare a group that has no rows."""
-    column = data.get(options.by) if isinstance(data, pd.DataFrame) else None
-    declared = getattr(getattr(column, "dtype", None), "categories", ())
+    declared = _category(data, options.by).categories
     if options.table.na_values is None and (empty := [x for x in declared if x not in groups]):
         raise DataError(
             f"The group {options.by!r} = {empty[0]!r} has no usable rows. Drop that category, for "

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import binom, binomtest
 
 import maskedncm_fast as mf
 from maskedncm_fast.cli import main
@@ -62,7 +63,10 @@ def test_each_group_gets_its_own_difference():
     groups = effect(data, by="s", covariates=[]).groups
     assert groups.index.tolist() == list("pqr") and groups["rows"].sum() == len(data)
     np.testing.assert_allclose(groups["estimate"], cells["mean"][1] - cells["mean"][0], atol=1e-6)
-    errors = np.hypot(cells["sem"][0], cells["sem"][1])
+    lopsided = data.groupby(["s", "t"])["y"].agg(
+        lambda y: sum(binomtest(y.sum(), len(y)).proportion_ci(method="wilson")) - 2 * y.mean()
+    )
+    errors = np.sqrt((cells["sem"] ** 2 + (lopsided.unstack() / 1.96) ** 2).sum(axis=1))
     np.testing.assert_allclose(groups["high"] - groups["low"], 3.92 * errors, rtol=0.03)
 
 
@@ -245,10 +249,14 @@ def test_labels_that_were_treated_whole_are_pointed_to_cluster(kind):
         (three_arms, {"treated": "low", "control": "low"}, "two levels"),
         (three_arms, {"method": "paper", "config": None}, "takes no treatment of more"),
         (strata, {"method": "paper", "config": None, "by": "s"}, "takes no `by`"),
+        (strata, {"method": "paper", "config": None, "benchmark": ["s"]}, "no `benchmark`"),
+        (strata, {"sampling_weights": np.r_[1e5, np.ones(2999)]}, "One row holds 9.%.*trim"),
+        (strata, {"cluster": np.arange(3000).clip(2950)}, "One cluster holds 9.%.*smaller"),
         (strata, {"target": "att"}, "`target`"),
         (strata, {"scale": "odds ratio"}, "odds_ratio"),
         (strata, {"by": "s", "cluster": "s"}, "each group is a single cluster"),
         (lambda: strata().astype({"s": "category"}).query("s != 'q'"), {"by": "s"}, "'q' has no"),
+        (lambda: strata().assign(w=1), {"by": "w", "sampling_weights": "w"}, "holds the weights"),
         (strata, {"by": "t"}, "`by` is the treatment"),
         (strata, {"by": ["s"]}, "one column"),
         (strata, {"by": "sex"}, "no column 'sex'"),
@@ -266,6 +274,55 @@ def test_labels_that_were_treated_whole_are_pointed_to_cluster(kind):
 def test_what_cannot_be_estimated_is_refused_with_a_remedy(data, options, message):
     with pytest.raises(mf.InputError, match=message):
         effect(data(), **options)
+
+
+def test_a_group_may_lack_an_arm_that_is_not_compared():
+    data = strata().assign(y=lambda d: d["y"] + np.sin(d.index))
+    data.loc[(data["s"] == "p") & (data.index % 2 == 0), "t"] = 2
+    cells = data.groupby(["s", "t"])["y"].sem().unstack()
+    groups = effect(data, by="s", at=[0, 1]).groups
+    errors = np.hypot(cells[0], cells[1])
+    np.testing.assert_allclose(groups["high"] - groups["low"], 3.92 * errors, rtol=0.03)
+
+
+def events_among(count, rows):
+    """The controls' risk is a tenth."""
+    y = np.r_[np.arange(rows) < count, np.arange(1000) < 100]
+    return pd.DataFrame({"t": np.repeat([1, 0], [rows, 1000]), "y": 1 * y})
+
+
+def test_an_arm_without_events_gets_wilsons_interval():
+    found = effect(events_among(0, 15))
+    wilson = binomtest(0, 15).proportion_ci(method="wilson")
+    assert found.curve.loc[1, ["low", "high"]].tolist() == pytest.approx(list(wilson), abs=1e-3)
+    assert found.interval[0] < 0 < found.interval[1]
+
+
+def test_intervals_hold_a_rare_risk():
+    counts = np.arange(13)
+    low, high = np.transpose([effect(events_among(count, 60)).interval for count in counts])
+    for risk in np.linspace(0.005, 0.08, 16):
+        holds = (low <= risk - 0.1) & (risk - 0.1 <= high)
+        assert binom.pmf(counts, 60, risk) @ holds > 0.94
+
+
+def test_a_number_that_never_varies_in_one_arm_draws_a_warning():
+    with pytest.warns(mf.MaskedNCMWarning, match="never varies in the rows with 't' = 1"):
+        effect(events_among(0, 15).eval("y = y * index"))
+
+
+def test_an_ordered_treatment_runs_from_its_first_label_to_its_last():
+    order = ["low", "medium", "high"]
+    step, noise = np.arange(300) % 3, np.random.default_rng(0).normal(size=300)
+    t = pd.Categorical.from_codes(step, [*order, "unused"], ordered=True)
+    found = effect(pd.DataFrame({"t": t, "y": step + noise / 10}))
+    assert (found.control, found.treated, list(found.curve.index)) == ("low", "high", order)
+    assert found.estimate == pytest.approx(2, abs=0.05)
+
+
+def test_a_convention_without_a_graph_draws_a_warning():
+    with pytest.warns(mf.MaskedNCMWarning, match="`convention` has no effect"):
+        effect(strata(300), convention="row_to_column")
 
 
 def test_the_command_and_its_report(tmp_path, capsys):

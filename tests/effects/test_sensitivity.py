@@ -37,6 +37,16 @@ def test_a_benchmark_predicts_the_bias_from_its_hidden_twin(data, found):
     assert table.loc["idle", "bias"] < 0.1 and not table["overturns"].any()
 
 
+def test_a_benchmark_for_a_dose_has_the_shares_of_its_hidden_twin():
+    """The twin would explain half of what is left of the dose, and a third of the outcome."""
+    age, twin, *noise = np.random.default_rng(0).normal(size=(4, 3000))
+    data = pd.DataFrame({"age": age, "t": age + twin + noise[0], "y": age + twin + noise[1]})
+    found = mf.effect(data, "t", "y", at=[-0.5, 0.5], config=QUICK)
+    outcome, treatment, bias, _ = found.sensitivity().benchmarks.loc["age"]
+    assert (outcome, treatment) == pytest.approx((1 / 3, 1 / 2), abs=0.08)
+    assert bias > 0.45  # the true effect is 0, and the twin adds 0.5
+
+
 def test_without_covariates_the_robustness_is_that_of_a_linear_regression(data):
     """Cinelli and Hazlett's robustness value, from the partial Cohen's f."""
     analysis = mf.effect(data, "t", "y", covariates=[]).sensitivity()

@@ -24,11 +24,13 @@ from ..cohort import Cohort
 from ..config import EffectConfig
 from ..contrasts import Comparer, Contrast
 from ..doubly_robust import Averages, Population, fit_models
+from ..regression.propensity import DoseDensity
 from ..table import check_benchmark
 from ..treatment import Treatment
 
 _KEPT_CELLS, _FEWEST_KEPT_ROWS, _MOST_KEPT_ROWS = 2**18, 1000, 4000
 _USUAL_BENCHMARKS = 3
+_LARGEST_SHARE = 0.99  # at one, the bias has no bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,8 +103,7 @@ class SensitivityInputs:
         difference, low, high = self.difference
         rows = []
         for name in names:
-            noise, weights = self._factors(name, run) / self._factors(None, run)
-            shares = float(np.clip(noise - 1, 0, 1)), max(float(1 - weights), 0.0)
+            shares = self._shares_like(name, run)
             bias = _bias(self.bias_scale, *shares)
             rows.append((*shares, bias, bias >= abs(difference)))
         columns = ["outcome_share", "treatment_share", "bias", "overturns"]
@@ -114,6 +115,17 @@ class SensitivityInputs:
             interval_robustness=self._robustness(max(low, -high, 0)),
             benchmarks=pd.DataFrame(rows, pd.Index(names, name="covariate"), columns),
         )
+
+    def _shares_like(self, name: str, run: Run) -> tuple[float, float]:
+        """Those of a hidden confounder that is as strong as this covariate."""
+        noise, weights = self._factors(name, run) / self._factors(None, run)
+        outcome, treatment = noise - 1, max(1 - weights, 0.0)
+        if self.treatment.doses:
+            # Cinelli and Hazlett, "Making Sense of Sensitivity". The twin explains as much of the
+            # dose's variance, out of less. At one dose, each of the two masks part of the other.
+            treatment = min(treatment / weights, _LARGEST_SHARE)
+            outcome *= (1 + treatment) / (1 - treatment)
+        return float(np.clip(outcome, 0, 1)), float(treatment)
 
     def _robustness(self, bias: float) -> float:
         """The share s at which bias_scale * s / sqrt(1 - s) is `bias`."""
@@ -132,7 +144,11 @@ class SensitivityInputs:
             rows, _ = self.cohort.adjusting_for(names, self.owners, self.label_owners)
             models = fit_models(rows, self.treatment, self.config, replace(run, seed=self.seed))
             averages = Averages(models, rows, [rows], [target])
-            self._known_factors[without] = _bound_factors(averages, target)
+            factors = _bound_factors(averages, target)
+            if isinstance(models.assignment, DoseDensity):
+                # A dose's weights follow the kernel's width more than they do the confounding.
+                factors[1] = models.assignment.sd**-2
+            self._known_factors[without] = factors
         return self._known_factors[without]
 
 
