@@ -7,7 +7,7 @@ import pytest
 
 import maskedncm_fast as mf
 
-PAGE = Path(__file__).parents[2] / "docs" / "formats.md"
+PAGE = Path(__file__).parents[2] / "docs" / "read-graphs.md"
 
 
 @pytest.mark.parametrize("library", ["causallearn", "pgmpy", "dowhy"])

@@ -215,7 +215,8 @@ def train_vae(
     if run.backend == "native" and model.directed.is_cpu:
         trainer = NativeVaeTrainer(model, data, config, run.seed)
     else:
-        trainer = TorchVaeTrainer(model, data, config, run.seed, run.backend)
+        with plain_torch(model.directed.device):
+            trainer = TorchVaeTrainer(model, data, config, run.seed, run.backend)
     steps = config.epochs * math.ceil(len(data) / config.batch_size)
     history = []
     with progress_bar("Training the VAE", steps, run.progress) as bar:
