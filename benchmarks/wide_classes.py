@@ -2,12 +2,14 @@
 
     python benchmarks/wide_classes.py
     python benchmarks/wide_classes.py --columns 1000 --sets 1 --no-release
+    MASKEDNCM_DATA=FOLDER python benchmarks/wide_classes.py --networks andes pigs
 
-Each table has its own random network, with three arcs for every two nodes. Each side runs in a
-process of its own, which also reports its peak memory.
+Each table has its own random network, with three arcs for every two nodes, or is drawn from a
+published one. Each side runs in a process of its own, which also reports its peak memory.
 """
 
 import argparse
+import gc
 import json
 import os
 import resource
@@ -28,12 +30,19 @@ TABLES = {"free tables": designs.dirichlet_table, "additive": designs.logistic_t
 def measure(kind, columns, rows, seed):
     import maskedncm_fast as mf
 
-    data, arcs = designs.wide_table(columns, rows, seed, table=TABLES[kind])
+    if kind in TABLES:
+        data, arcs = designs.wide_table(columns, rows, seed, table=TABLES[kind])
+        true_class = mf.Graph(data.columns, arcs).cpdag()
+    else:
+        from structure_accuracy import sample
+
+        data, true_class = sample(kind, rows, seed)
     mf.learn_cpdag(data.iloc[:100, :70])  # so that no import is timed
+    gc.collect()  # nor the collection of what the imports left
     start = time.process_time()
     learned = mf.learn_cpdag(data)
     seconds = time.process_time() - start
-    found, truth = (g.to_networkx().edges for g in (learned, mf.Graph(data.columns, arcs).cpdag()))
+    found, truth = (g.to_networkx().edges for g in (learned, true_class))
     distance = len({frozenset(arc) for arc in set(found) ^ set(truth)})
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, distance, peak / (2**20 if sys.platform == "darwin" else 2**10)
@@ -50,6 +59,7 @@ def main():
     parser.add_argument("--columns", type=int, default=300)
     parser.add_argument("--rows", type=int, default=5000)
     parser.add_argument("--sets", type=int, default=3, help="of each kind")
+    parser.add_argument("--networks", nargs="+", help="published ones, in place of random ones")
     parser.add_argument("--no-release", action="store_true")
     parser.add_argument("--task", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -60,7 +70,7 @@ def main():
 
     sides = [ROOT] if options.no_release else [ROOT, built_checkout(RELEASE)]
     print("| Mechanisms | Now: time, distance, memory | The release | Speed-up |")
-    for kind in TABLES:
+    for kind in options.networks or TABLES:
         tasks = [(kind, options.columns, options.rows, 100 + n) for n in range(options.sets)]
         means = np.mean([[measured_in(side, *task) for side in sides] for task in tasks], axis=0)
         cells = [f"{took:.2f} s, {distance:.1f}, {peak:.0f} MB" for took, distance, peak in means]

@@ -6,6 +6,7 @@ import numpy as np
 from .random import random_bits
 
 _LONGEST_WALK = 8
+_KICKS_PER_SCATTER = 4
 
 # A node's parent sets with their scores, best first. The last set is empty.
 Ranking = Sequence[tuple[Sequence[int], int]]
@@ -16,9 +17,9 @@ def improve_order(
 ) -> tuple[list[int], list[int]]:
     """An order whose best parent sets score no less in all, and the rank of each node's set.
 
-    A move puts one node at its best place. A kick scatters a few adjacent nodes, moves the nodes
-    that this disturbs until none gains, and is undone if the total fell. One starts at each node
-    of `kicks`.
+    A move puts one node at its best place. A kick scatters a few adjacent nodes, or forces better
+    sets on them. It then moves the nodes that this disturbs until none gains, and is undone if the
+    total fell. One starts at each node of `kicks`.
     """
     search = _Search(rankings, list(order), _words(seed, stream))
     search.waiting = dict.fromkeys(order)
@@ -66,8 +67,12 @@ class _Search:
     def kick(self, node: int) -> None:
         before, total = (self.order, self.chosen), self.total()
         parents = [own[rank][0] for own, rank in zip(self.rankings, self.chosen, strict=True)]
+        scatters = self.draw(range(_KICKS_PER_SCATTER)) == 0
         for _ in range(1 + self.draw(range(_LONGEST_WALK))):
-            self.move(node, at_random=True)
+            if scatters:
+                self.move(node, self.draw(range(len(self.order))))
+            else:
+                self.force_better_set(node)
             around = [*parents[node], *(child for child, own in enumerate(parents) if node in own)]
             if not around:
                 break
@@ -76,13 +81,27 @@ class _Search:
         if self.total() < total:
             self.order, self.chosen = before
 
+    def force_better_set(self, node: int) -> None:
+        """Its members go just before the node, with their ancestors so they keep their parents."""
+        if self.chosen[node] == 0:
+            return
+        pulled = set(self.rankings[node][self.draw(range(self.chosen[node]))][0])
+        later = self.order[self.order.index(node) + 1 :]
+        for other in reversed(later):
+            if other in pulled:
+                pulled.update(self.rankings[other][self.chosen[other]][0])
+        for other in later:
+            if other in pulled:
+                self.move(other, self.order.index(node))
+
     def settle(self) -> None:
         while self.waiting:
             node = next(iter(self.waiting))
             del self.waiting[node]
-            self.move(node, at_random=False)
+            self.move(node)
 
-    def move(self, node: int, at_random: bool) -> None:
+    def move(self, node: int, forced: int | None = None) -> None:
+        """To the place `forced`, or else to one of its best."""
         others = [other for other in self.order if other != node]
         prefixes = _prefixes(others)
         losses = (
@@ -94,8 +113,9 @@ class _Search:
             for loss, before in zip(accumulate(losses, initial=0), prefixes, strict=True)
         ]
         best = max(totals)
-        place = self.draw([at for at, total in enumerate(totals) if at_random or total == best])
-        disturbs = at_random or best > totals[self.order.index(node)]
+        best_places = [at for at, total in enumerate(totals) if total == best]
+        place = self.draw(best_places) if forced is None else forced
+        disturbs = forced is not None or best > totals[self.order.index(node)]
         self.order = [*others[:place], node, *others[place:]]
         earlier, self.chosen = self.chosen, self.choices()
         for other in [*sorted(others), node] if disturbs else ():

@@ -208,6 +208,21 @@ def test_it_recovers_a_published_network(public_data):
     assert mf.learn_cpdag(truth.data) == truth.graph
 
 
+@pytest.mark.parametrize(
+    ("network", "released"),
+    [("andes", {0: 54, 1: 70, 2: 59, 3: 76}), ("barley", {1: 43, 2: 39, 3: 39, 4: 38})],
+)
+def test_a_tangled_network_is_learned_as_well_as_the_release_did(public_data, network, released):
+    """Andes needs several arcs turned at once, and Barley a parent replaced in a full table."""
+    path, distances = public_data / f"networks/{network}.bif.gz", []
+    for seed in released:
+        simulation = mf.simulate(path, tables="network", rows=5000, seed=seed)
+        learned = mf.learn_cpdag(simulation.data.apply(lambda column: column.cat.codes))
+        found, truth = (set(own.to_networkx().edges) for own in (learned, simulation.graph))
+        distances.append(len(set(map(frozenset, found ^ truth))))
+    assert sum(distances) <= sum(released.values())
+
+
 def test_awkward_columns():
     coin = np.random.default_rng(0).integers(0, 2, (2, 500))
     frame = pd.DataFrame({"a": coin[0], "twin": coin[0], "alone": coin[1], "fixed": 3})

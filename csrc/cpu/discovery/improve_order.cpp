@@ -6,10 +6,12 @@
 // scores    Of each set. They are whole numbers, so that equivalent DAGs tie exactly.
 // kicks     The node at which each kick starts.
 // order     Improved in place. `chosen` gets each node's best set among the nodes before it.
-// Method    A move puts one node at its best place. A kick scatters a few adjacent nodes, moves
-//           the nodes that this disturbs until none gains, and is undone if the total fell.
+// Method    A move puts one node at its best place. A kick scatters a few adjacent nodes, or
+//           forces better sets on them. It then moves the nodes that this disturbs until none
+//           gains, and is undone if the total fell.
 //           A set is a bit mask over its child's candidates, so one test says whether it fits.
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "cpu/common/random.h"
@@ -18,7 +20,7 @@ namespace maskedncm::MASKEDNCM_ISA {
 namespace {
 
 using Word = std::uint64_t;
-constexpr int kLongestWalk = 8, kBits = 64;
+constexpr int kLongestWalk = 8, kKicksPerScatter = 4, kBits = 64;
 
 struct State {
   std::vector<int> order, place, chosen;
@@ -36,7 +38,8 @@ class Search {
         scores_(scores),
         random_(random),
         nodes_(count_),
-        is_waiting_(count_) {
+        is_waiting_(count_),
+        is_pulled_(count_) {
     now.order.assign(order.begin(), order.end());
     now.place.assign(count_, -1);
     for (int at = 0; at < count_; ++at) now.place[now.order[at]] = at;
@@ -59,12 +62,13 @@ class Search {
 
   void kick(int node) {
     before_ = now;
+    const bool scatters = draw(kKicksPerScatter) == 0;
     for (int steps = 1 + draw(kLongestWalk); steps > 0; --steps) {
       around_.assign(members(before_.chosen[node]).begin(), members(before_.chosen[node]).end());
       for (const Use& use : nodes_[node].uses) {
         if (holds(before_.chosen[use.child], use)) around_.push_back(use.child);
       }
-      move(node, true);
+      scatters ? move(node, draw(count_)) : force_better_set(node);
       if (around_.empty()) break;
       node = around_[draw(int(around_.size()))];
     }
@@ -162,7 +166,7 @@ class Search {
   void settle() {
     for (std::size_t next = 0; next < waiting_.size(); ++next) {
       is_waiting_[waiting_[next]] = false;
-      move(waiting_[next], false);
+      move(waiting_[next], std::nullopt);
     }
     waiting_.clear();
   }
@@ -224,13 +228,36 @@ class Search {
     }
   }
 
-  void move(int node, bool at_random) {
+  // The set's members go just before the node. Their ancestors go too, so they keep their parents.
+  void force_better_set(int node) {
+    const int first = nodes_[node].first_set, better = now.chosen[node] - first;
+    if (better == 0) return;
+    pulled_.clear();
+    const auto pull = [&](int set) {
+      for (int64_t parent : members(set)) {
+        if (now.place[parent] <= now.place[node] || is_pulled_[parent]) continue;
+        is_pulled_[parent] = true;
+        pulled_.push_back(int(parent));
+      }
+    };
+    pull(first + draw(better));
+    for (std::size_t next = 0; next < pulled_.size(); ++next) pull(now.chosen[pulled_[next]]);
+    std::sort(pulled_.begin(), pulled_.end(),
+              [&](int a, int b) { return now.place[a] < now.place[b]; });
+    for (int other : pulled_) {
+      is_pulled_[other] = false;
+      move(other, now.place[node]);
+    }
+  }
+
+  // To the place `forced`, or else to one of its best.
+  void move(int node, std::optional<int> forced) {
     find_switches(node);
     find_stretches(node);
-    const int from = now.place[node], to = at_random ? draw(count_) : draw_best_place();
+    const int from = now.place[node], to = forced ? *forced : draw_best_place();
     const int64_t gain = stretch_at(to).total - stretch_at(from).total;
     now.total += gain;
-    const bool disturbs = at_random || gain > 0;
+    const bool disturbs = forced || gain > 0;
     for (const Switch& s : switches_) choose(s.child, to < s.start ? s.with : s.without, disturbs);
     choose(node, stretch_at(to).set, disturbs);
 
@@ -266,8 +293,8 @@ class Search {
   std::vector<Switch> switches_;
   std::vector<Stretch> stretches_;
   std::vector<Word> available_;
-  std::vector<int> around_, waiting_;
-  std::vector<char> is_waiting_;
+  std::vector<int> around_, waiting_, pulled_;
+  std::vector<char> is_waiting_, is_pulled_;
   State before_;
 };
 

@@ -22,12 +22,13 @@ def without_chance_colliders(
     """The best DAG on the same edges once colliders have a price. `dag` follows `order`."""
     is_joined = as_matrix(dag)
     is_joined |= is_joined.T
+    edges = {(parent, child) for child, own in enumerate(dag) for parent in own}
+    edges |= {(child, parent) for parent, child in edges}
     pairs = [max(math.comb(degree, 2), 1) for degree in is_joined.sum(axis=1).tolist()]
     prices = [round(_PRICE * math.log(count) * scores.unit) for count in pairs]
 
     def price(node: int, parents: tuple[int, ...]) -> int:
-        is_collider = not all(is_joined[pair] for pair in combinations(parents, 2))
-        return prices[node] if is_collider else 0
+        return 0 if edges.issuperset(combinations(parents, 2)) else prices[node]
 
     if not (hubs := [node for node, own in enumerate(dag) if price(node, own)]):
         return dag

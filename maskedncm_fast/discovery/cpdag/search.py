@@ -9,7 +9,7 @@ orders gains nothing.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import combinations, count
 
 import networkx as nx
 import numpy as np
@@ -22,7 +22,7 @@ from .subset_scores import SubsetScores
 
 _NARROW = 64  # columns
 _LONG_SEARCH = 10  # times the usual kicks
-_AT_SUSPECTS = 30  # the same, in the parts of a wide graph that look wrong
+_AT_SUSPECTS = 15  # the same, in the parts of a wide graph that look wrong
 # Each of these keeps one native call to a fraction of a second, or its arrays to some megabytes.
 _MOST_KICKS = 4096
 _MOST_SCREENED_CELLS = 2**33  # families times the cells of the table
@@ -79,16 +79,21 @@ class DagSearch:
             best = total
 
     def _kicks_at(self, changed: Sequence[int]) -> np.ndarray:
-        if self._candidates:  # the rest of a wide graph has been searched already
-            return np.array(changed, np.int64).repeat(self.config.kicks)[::2].copy()
-        return np.tile(np.arange(self.nodes), self.config.kicks)
+        if not self._candidates:
+            return np.tile(np.arange(self.nodes), self.config.kicks)
+        # The rest of a wide graph has been searched already. While most of it is still changing,
+        # the next scores would undo what kicks found.
+        return self._wide_kicks(changed if 2 * len(changed) < self.nodes else [])
+
+    def _wide_kicks(self, nodes: Sequence[int]) -> np.ndarray:
+        return np.array(nodes, np.int64).repeat(self.config.kicks)[::2].copy()
 
     def _long_search(self, dag: Dag) -> np.ndarray:
         """A wrong order needs arcs between parents to make up for it, so it shows as triangles."""
         if not self._candidates:
             return np.tile(np.arange(self.nodes), self.config.kicks * _LONG_SEARCH)
         suspects = [c for c, own in enumerate(dag) if any(set(own) & set(dag[p]) for p in own)]
-        return self._kicks_at([*range(self.nodes), *suspects * _AT_SUSPECTS])
+        return self._wide_kicks([*range(self.nodes), *suspects * _AT_SUSPECTS])
 
     def _settle(self, kicks: np.ndarray) -> tuple[Dag, int]:
         """Search the orders and score the new families, until there are none."""
@@ -110,17 +115,31 @@ class DagSearch:
 
     def _expand(self, dag: Dag) -> list[int]:
         """Score the families that are new. Returns their children."""
-        families = ((*own, child) for child, own in enumerate(dag) if own)
-        new = [family for family in families if frozenset(family) not in self._expanded]
-        self._expanded.update(map(frozenset, new))
+        new = self._claim((*own, child) for child, own in enumerate(dag) if own)
         is_parent = as_matrix(dag)
-        for batch in self._batches(new):
+        for batch in self._batches(new + self._claim(self._with_room(new))):
             if self._candidates:
                 is_extra = self._candidates.near(batch, is_parent) | self._candidates.missing(batch)
             else:
                 is_extra = np.ones((len(batch), self.nodes), bool)
             self._score(batch, is_extra)
         return [family[-1] for family in new]
+
+    def _claim(self, families: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+        """Those that have not been expanded. They count as expanded from now on."""
+        new = [family for family in families if frozenset(family) not in self._expanded]
+        self._expanded.update(map(frozenset, new))
+        return new
+
+    def _with_room(self, families: list[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
+        """A family too full to take some column goes without each parent, which it may replace."""
+        sizes = self.scores.sizes.tolist()
+        most_cells = self.scores.most_cells / max(sizes)
+        for *parents, child in families:
+            cells = sizes[child] * math.prod(sizes[parent] for parent in parents)
+            is_full = cells > most_cells or len(parents) >= self.config.most_parents
+            if is_full and len(parents) > 1:
+                yield from ((*own, child) for own in combinations(parents, len(parents) - 1))
 
     @property
     def _batch(self) -> int:
