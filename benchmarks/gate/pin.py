@@ -7,9 +7,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-PIN = "fd041a1"
+PIN = "6dccbbd"
 # A workload that was made slower on purpose is compared with the commit that did so.
-PIN_BY_WORKLOAD = {"read_csv": "143478e"}  # pyarrow took the place of our own parser
+PIN_BY_WORKLOAD = {}
 
 ROOT = Path(__file__).resolve().parents[2]
 
