@@ -167,17 +167,24 @@ class Aligned {
  public:
   Aligned() = default;
   // The elements start at zero unless `zeroed` is false.
-  explicit Aligned(int64_t size, bool zeroed = true)
-      : data_(static_cast<T*>(::operator new(elements({size, sizeof(T)}) + 64, kAlignment))) {
+  explicit Aligned(int64_t size, bool zeroed = true) {
+    // Not the aligned `new`: glibc often cannot reuse a block that it aligned for the next of the
+    // same size, so memory would grow with every call of a kernel.
+    const std::size_t bytes = elements({size, sizeof(T)}) + kLine;
+    std::size_t room = bytes + kLine;
+    void* const block = ::operator new(room);
+    void* start = block;
+    data_ = {static_cast<T*>(std::align(kLine, bytes, start, room)), Release{block}};
     if (zeroed) std::memset(data_.get(), 0, size * sizeof(T));
   }
   T* data() const { return data_.get(); }
   T& operator[](int64_t index) const { return data_.get()[index]; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  static constexpr std::size_t kLine = 64;
   struct Release {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+    void* block;
+    void operator()(T*) const { ::operator delete(block); }
   };
   std::unique_ptr<T, Release> data_;
 };
