@@ -1,6 +1,8 @@
 """`discover` on mechanisms that are not sums of curves with Gaussian noise."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -157,3 +159,77 @@ def test_a_dense_gaussian_graph_gives_its_class():
     rows = random.normal(size=(3000, 20)) @ np.linalg.inv(np.eye(20) - weights)
     truth = mf.Graph(names, [(names[a], names[b]) for a, b in np.argwhere(arcs)])
     assert mf.discover(pd.DataFrame(rows, columns=names)).graph == truth.cpdag()
+
+
+def warned(data, text, **options):
+    return any(text in warning for warning in mf.discover(data, **options).warnings)
+
+
+def noisy_readings(seed):
+    a, e, f, g = draws("normal", 4, rows=1000, seed=seed)
+    return pd.DataFrame({"x": np.exp(0.7 * a) + 0.5 * f, "y": np.exp(0.7 * a + 0.4 * e) + 0.2 * g})
+
+
+def counts(seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=1500)
+    return pd.DataFrame({"x": x, "y": random.poisson(np.exp(1 + x / 2))})
+
+
+@pytest.mark.parametrize("table", [noisy_readings, counts])
+@pytest.mark.parametrize("seed", range(5))
+def test_an_arrow_that_error_or_counting_turns_is_not_silent(table, seed):
+    found = mf.discover(table(seed))
+    if ("y", "x") in found.graph.directed:
+        assert any("'y -> x' may be backwards" in warning for warning in found.warnings)
+    else:
+        assert found.graph.directed or found.graph.undirected
+
+
+def test_arrows_with_other_support_are_not_called_backwards():
+    assert not warned(noisy_readings(0), "backwards", required=[("x", "y")])
+    a, b, e = draws("lognormal", 3)
+    assert not warned(pd.DataFrame({"a": a, "y": a + e}), "backwards")
+    assert not warned(pd.DataFrame({"a": a, "b": b, "y": (a * b * e) ** 0.5}), "backwards")
+
+
+def test_randomised_columns_that_depend_on_each_other_are_reported():
+    a, e = draws("normal", 2)
+    found = mf.discover(pd.DataFrame({"a": a, "b": a + e}), randomised=["a", "b"])
+    assert found.edges.empty and len(found.warnings) == 1
+    assert "'a and b' depend on each other, but have no edge" in found.warnings[0]
+
+
+def test_warnings_do_not_claim_that_hidden_causes_were_tried():
+    assert warned(confounded(), "No arrow fully explains how 'x and y'", hidden=False)
+    a, e = draws("normal", 2)
+    assert warned(pd.DataFrame({"a": a, "b": a + e}), "either direction may", hidden=False)
+
+
+def test_an_arc_under_the_least_gain_does_not_return_as_a_misfit():
+    config = mf.StructuralConfig(least_gain=5.0)
+    assert mf.discover(confounded(), config=config, hidden=False).edges.empty
+
+
+_MEMORY_GROWTH = """
+import warnings
+import numpy as np, pandas as pd
+import maskedncm_fast as mf
+
+def note(epoch):
+    line = next(line for line in open("/proc/self/status") if line.startswith("VmRSS"))
+    kilobytes.append(int(line.split()[1]))
+
+warnings.simplefilter("ignore")
+table, kilobytes = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 100))), []
+config = mf.StructuralConfig(epochs=200, ordered_epochs=1, order_search=False, refine=False)
+mf.discover(table.add_prefix("v"), config=config, device="cpu", callback=note)
+print((kilobytes[199] - kilobytes[20]) / 1000)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_does_not_grow_with_the_epochs():
+    """Run apart, since a heap that other tests left full of holes would hide the growth."""
+    megabytes = float(subprocess.check_output([sys.executable, "-c", _MEMORY_GROWTH]))
+    assert megabytes < 10

@@ -90,7 +90,8 @@ class OrderedDag:
     def cross_plateaus(self, random: np.random.Generator, tick: Callable[[], object]) -> None:
         """Turn a few arcs that could point either way, and descend from there."""
         for _ in range(_WALKS):
-            order, families, loss, turned = self.order.copy(), self.families.copy(), self.loss, []
+            order, families, loss = self.order.copy(), self.families.copy(), self.loss
+            turned: list[int] = []
             for _ in range(_STEPS):
                 arcs = random.permutation(np.argwhere(self.arcs())).tolist()
                 free = ((u, v) for u, v in arcs if self._is_free_to_turn(u, v, self._scores.price))

@@ -31,14 +31,31 @@ def beats_reverse(
     return lead > max(_LEAST_LEAD / problem.sampled_rows, _LEAST_LEAD_A_ROW)
 
 
-def unoriented_arcs(
+def is_fragile(families: Families, levels: np.ndarray, cause: int, effect: int) -> bool:
+    """Whether the pair is of a kind in which the wrong direction often fits better.
+
+    The spread of a count grows with its mean, which an ordered logit cannot follow, while the
+    reverse model can. Error in measuring a long-tailed cause swamps its small values and not its
+    large ones, and the reverse model takes that for a curve or for uneven noise.
+    """
+    first, second = families.outcomes[cause], families.outcomes[effect]
+    if first.is_ordered:
+        return True
+    if not (first.is_skewed and second.is_skewed):
+        return False
+    parents = np.flatnonzero(levels[effect]).tolist()
+    line, best = (families.fit(effect, parents, forced=True, curved=c) for c in (False, True))
+    return line.loss - best.loss > families.penalty
+
+
+def judge_directions(
     families: Families,
     levels: np.ndarray,
     links: np.ndarray,
     curved: bool,
     tick: Callable[[], object],
-) -> np.ndarray:
-    """The symmetric matrix of arcs that neither the data nor the rest of the graph direct."""
+) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """The arcs that nothing directs, as a symmetric matrix, and those that a fragile fit does."""
     arcs = [(a, b) for a, b in np.argwhere(levels.T).tolist()]
     known = [(a, b) for a, b in arcs if not families.problem.constraints.allowed[b, a]]
     count = len(levels)
@@ -51,6 +68,7 @@ def unoriented_arcs(
         if b in pattern.neighbours[a]:
             pattern.orient(a, b)
     pattern.close()
+    open_arcs = [(a, b) for a, b in arcs if b in pattern.neighbours[a] and max(a, b) < len(levels)]
     for a, b in arcs:
         if b in pattern.neighbours[a] and beats_reverse(families, levels, a, b, curved):
             pattern.assume(a, b)
@@ -58,4 +76,5 @@ def unoriented_arcs(
     unoriented = np.zeros_like(links)
     for a, b in pattern.undirected_edges():
         unoriented[a, b] = unoriented[b, a] = True
-    return unoriented
+    by_shape = [arc for arc in open_arcs if not unoriented[arc]]
+    return unoriented, [arc for arc in by_shape if is_fragile(families, levels, *arc)]

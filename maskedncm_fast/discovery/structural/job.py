@@ -50,7 +50,7 @@ def learn(
     warn_of_determinism(table, problem, warnings)
     found, history = _watched_run(table, problem, options.callback)
     graph = _named_graph(found, table.names, table.given_order)
-    warn_of_graph(table, graph, found, warnings)
+    warn_of_graph(table, graph, found, options, warnings)
 
     either_way = found.arc_strengths + found.unoriented * found.arc_strengths.T
     directed = labelled_weights(either_way, table.names, table.given_order)

@@ -38,11 +38,13 @@ class Misfit:
         problem, noises = self._families.problem, self._noises[:, int(shapes) :]
         count, _, rows = noises.shape
         chance, excess = problem.by_chance(np.arange(DEGREE**2 + 1).clip(1)), []
+        # What is left here can become an arc, so the floor on arcs holds too.
+        least = max(problem.config.least_dependence, problem.config.least_gain)
         for causes in (self._values, noises):
             moments = causes.reshape(-1, rows) @ noises.reshape(-1, rows).T
             statistics = (moments**2).reshape(count, -1, count, noises.shape[1]).sum(axis=(1, 3))
             freedom = np.outer(*(scores.any(axis=2).sum(axis=1) for scores in (causes, noises)))
-            floor = freedom + problem.config.least_dependence * rows
+            floor = freedom + least * rows
             excess.append(statistics / rows / np.maximum(chance[freedom], floor))
         return np.asarray(np.maximum(*excess) * ~np.eye(count, dtype=bool))
 

@@ -48,6 +48,11 @@ class Outcome:
     def is_continuous(self) -> bool:
         return [stage.classes for stage in self.stages] == [0]
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it has three or more classes in order, as a rating or a small count has."""
+        return any(stage.classes > 2 for stage in self.stages)
+
     @classmethod
     def of(cls, values: np.ndarray, is_label: bool, random: np.random.Generator) -> "Outcome":
         distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)

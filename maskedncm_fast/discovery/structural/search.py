@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .dag_search import best_dag, curved_start, needs_curves, needs_more_than_lines, straight_dag
-from .direction import unoriented_arcs
+from .direction import judge_directions
 from .families import Families
 from .hidden_causes import earned_edges, is_mostly_straight, suspect_pairs
 from .misfit import Misfit
@@ -30,6 +30,7 @@ class Found:
     arc_strengths: np.ndarray
     link_strengths: np.ndarray
     could_be_arcs: list[tuple[int, int]]  # links that an arc would explain as well
+    fragile: list[tuple[int, int]]  # arcs directed only by a kind of fit that often misleads
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,16 @@ def find_graph(problem: Problem, random: np.random.Generator, observer: Observer
             np.maximum(fit.levels, (unexplained & constraints.allowed).T), fit.links
         )
     as_arcs = {*refinement.could_be_arcs(), *(arc for arc in tied if not fit.levels[arc[::-1]])}
+    unoriented, fragile = judge_directions(families, fit.levels, fit.links, not is_linear, tick)
     return Found(
         fit.levels.T > 0,
-        unoriented_arcs(families, fit.levels, fit.links, not is_linear, tick),
+        unoriented,
         fit.links,
         unexplained | unexplained.T,
         fit.strengths(),
         refinement.tests.sizes(fit),
         sorted(arc for arc in as_arcs if constraints.allowed[arc]),
+        fragile,
     )
 
 
