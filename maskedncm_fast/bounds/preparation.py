@@ -1,5 +1,6 @@
 """From a table and a class to a study: the header, then the rows, then the counts."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -32,6 +33,8 @@ from .intervals.plan import Resampler
 from .options import BoundOptions
 from .response_types.premises import Premises
 from .study import Study
+
+_MOST_TIPPING_CELLS = 4096  # up to which a wider bag costs no more than the families inside it
 
 
 def open_study(
@@ -74,6 +77,7 @@ def open_study(
     # A learned graph was chosen to fit these rows, and carries its doubt in its own way.
     tests = FitTests(premises, () if chosen.is_learned else queries, run, candidates)
     counter = TableCounter(data, *wanted, bags, run.backend, reading)
+    wider = None
     if table is None and options.resampling is None and counter.streams(options.executor):
         counter = replace(counter, groups=[*bags, *map(vectors.columns, tests.groups)])
         counts, whole = stream_in_own_units(counter, uses, warnings, options.executor, run.progress)
@@ -87,7 +91,10 @@ def open_study(
         )
         table = in_own_units(table, uses)
         table = with_vector_nodes(table, vectors)
-        counts = count_table(table, bags, run.backend, tests.groups)
+        spare = _tipping_bags(premises, queries, vectors, table)
+        counts = count_table(table, bags + spare, run.backend, tests.groups)
+        if spare:
+            wider, counts = vectors.joined(counts), counts.within(bags)
         misfits = tests.misfits_in_table(table)
         finer = {
             name: vectors.joined(_finer_counts(table, name, counts, run.backend))
@@ -113,6 +120,7 @@ def open_study(
         misfits=misfits,
         premises=premises,
         efficiency=table.efficiency if table else 1.0,
+        wider_counts=wider,
     )
     if options.experiments is None:
         return study
@@ -134,6 +142,18 @@ def open_study(
 def needed_variables(premises: Premises, options: BoundOptions, query: Query) -> set[str]:
     own = options.solver.needed_variables(premises.mixed.measured, query)
     return own | premises.needed_variables(query)
+
+
+def _tipping_bags(
+    premises: Premises, queries: Sequence[Query], vectors: Vectors, table: Table
+) -> list[list[str]]:
+    """A result keeps no rows, so what its `tipping_point` needs is counted now, if cheap."""
+    bags = map(vectors.columns, premises.tipping_bags(queries[0]) if len(queries) == 1 else ())
+    return [
+        bag
+        for bag in bags
+        if 0 < math.prod(len(table.states.get(name, ())) for name in bag) <= _MOST_TIPPING_CELLS
+    ]
 
 
 def _finer_counts(table: Table, name: str, counts: Counts, backend: ChosenBackend) -> Counts:

@@ -65,6 +65,7 @@ class Study:
     misfits: Mapping[tuple[tuple[str, ...], ...], str] = field(default_factory=dict)
     premises: Premises | None = None  # `dag_class` is then the class of the measured variables
     efficiency: float = 1.0  # what a row is worth, under sampling weights
+    wider_counts: Counts | None = None  # the same in larger bags, which `tipping_point` reads
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -72,7 +73,7 @@ class Study:
 
     @cached_property
     def frequencies(self) -> CountMechanisms:
-        return CountMechanisms(self.counts, self.run.backend)
+        return CountMechanisms(self.wider_counts or self.counts, self.run.backend)
 
     def for_batch(self, queries: Iterable[Query]) -> Study:
         """The batch shows one progress bar, so its queries show none."""

@@ -18,7 +18,7 @@ from .matrix import matrix_draft
 from .objects import object_draft
 from .repair import repair_draft
 
-_GRAPH_TEXT = re.compile(r"\n|->|<-|</|\s--\s|\{.*\}\s*$|^\s*(graph\s*)?\[.*\]\s*$")
+_GRAPH_TEXT = re.compile(r"\n|->|<-|</|\s[-o]-[-o]\s|\s--\s|\{.*\}\s*$|^\s*(graph\s*)?\[.*\]\s*$")
 
 
 def as_graph(

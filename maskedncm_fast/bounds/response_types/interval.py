@@ -63,7 +63,11 @@ def with_interval(
     )
     ends, others = [], []
     for diagram in question.diagrams:
-        if diagram and (own := _ends_by_duals(question, diagram, tables, resampled, tail)):
+        try:
+            own = _ends_by_duals(question, diagram, tables, resampled, tail) if diagram else None
+        except QueryError:  # it has no value in this member, which the range leaves out too
+            continue
+        if own:
             ends.append(own)
         else:
             others.append(diagram)

@@ -10,7 +10,7 @@ from .config import Deadline, TooLargeError
 from .program import Program
 
 REJECTED_BELOW = 0.01
-_MOST_DENSE_ROWS = 1500
+MOST_DENSE_ROWS = 1500
 _MOST_STEPS = 500
 _STIFFNESS = 1e3  # of the rows that make each stratum's types sum to one
 # Resampling ends at this many deviances above the real one, as in Besag and Clifford's test.
@@ -32,7 +32,7 @@ def likeliest(
     from scipy.optimize import nnls  # only now, as it is slow to import
 
     space, seen = program.space, np.flatnonzero(counts)
-    if len(seen) + space.strata > _MOST_DENSE_ROWS:
+    if len(seen) + space.strata > MOST_DENSE_ROWS:
         raise TooLargeError
     weights, roots = counts[seen] / counts.sum(), np.sqrt(counts[seen] / counts.sum())
     # Each stratum starts from an even mixture of its types, under which anything can happen.

@@ -8,11 +8,12 @@ from ..._core.errors import InputError, listing
 from ...data.discrete.scales import has_knots
 from ...inference.continuous import refuse_continuous_causes
 from ..study import Problem, Search
+from .clusters import design_effect
 from .config import ResponseTypesConfig
 from .likelihood import REJECTED_BELOW
 from .question import Question
 from .result import MemberRange, ResponseTypeBounds
-from .sensitivity import least_fitting_factor
+from .sensitivity import instrument_advice, least_fitting_factor
 
 _RULED_OUT_BELOW = 1e-4  # the p-value at which experiments remove a member from the class
 _MOST_UNSUPPORTED = 0.01
@@ -35,7 +36,11 @@ def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> Resp
         raise InputError(f"`relearn` cannot be used, as {study.premises.need_for_types(query)}.")
     study.counts.require(sorted(study.premises.needed_variables(query)))
     refuse_continuous_causes(query, study.premises.mixed.whole, study.counts.states)
-    members, notes = question.member_ranges(), _notes(question)
+    if study.resampler and study.resampler.clusters:
+        inflation = design_effect(study.resampler.grouped, question.testable_districts)
+        question = replace(question, efficiency=min(question.efficiency, 1 / inflation))
+    notes = _notes(question)
+    members = question.member_ranges(notes=notes)
     if study.experiments:
         kept = [own for own in members if own.p_value >= _RULED_OUT_BELOW] or members
         if ruled_out := len(members) - len(kept):
@@ -77,7 +82,7 @@ def solve(problem: Problem, config: ResponseTypesConfig, search: Search) -> Resp
         assumptions=question.assumptions,
         counts=study.counts,
         experiments=study.experiments,
-        efficiency=study.efficiency,
+        efficiency=question.efficiency,
     )
     _warn_of_width(result, problem)
     return replace(result, warnings=tuple(problem.warnings))
@@ -112,15 +117,17 @@ def _check_fit(
     if not best.fits or (worst := min(best.fits, key=lambda fit: fit.p_value)).deviance < 1e-6:
         return True
     figures = f"{listing(worst.variables)} (deviance {worst.deviance:.4f}, p = {best.p_value:.2g})"
-    given = question.assumptions.confounding
+    given, is_accepted = question.assumptions.confounding, best.p_value >= REJECTED_BELOW
     least = least_fitting_factor(question) if question.treatment in worst.variables else 1.0
     if given and given * 1.002 < least:
+        # Even where chance explains the gap, the fit leaves the range little or no width.
+        chance = "Chance alone can explain that. " * is_accepted
         problem.warnings.add(
             f"No model with confounding={given:g} gives the counts of {figures}. The least that "
-            f"does is {least:.3g}. {_NEAREST}"
+            f"does is {least:.3g}. {chance}{_NEAREST} {instrument_advice(question)}".strip()
         )
         return False
-    if best.p_value >= REJECTED_BELOW:
+    if is_accepted:
         notes.append(f"No model gives exactly the counts of {figures}, so the likeliest were used.")
         return True
     problem.warnings.add(

@@ -83,6 +83,12 @@ class Premises:
             bags.update(mixed.bags(query, restricted))
         return sorted(bags)
 
+    def tipping_bags(self, query: Query) -> list[tuple[str, ...]]:
+        """What `tipping_point` would read besides, if a class of DAGs answers the query."""
+        if len(query.terms) != 2 or len(query.targets) != 1 or self.need_for_types(query):
+            return []
+        return self.mixed.confounding(query.targets[0], query).bags(query, ())
+
     def lacking(
         self,
         absent: Collection[str],

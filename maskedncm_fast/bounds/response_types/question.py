@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._core.errors import InputError
+from ..._core.errors import InputError, QueryError
 from ..._core.run import Run
 from ...data.discrete.counts import Counts
 from ...data.discrete.scales import is_measured
@@ -89,6 +89,17 @@ class Question:
         further.update(effect for _, effect, _ in self.assumptions.monotone)
         found = self.mixed.diagrams(self.query, further, self.config.most_members)
         return [None] if found is None else list(dict.fromkeys(map(self._usable_part, found)))
+
+    @property
+    def testable_districts(self) -> set[Diagram]:
+        """Those whose tables a hidden cause or an assumption may restrict."""
+        effects = {effect for _, effect, _ in self.assumptions.monotone}
+        return {
+            part
+            for diagram in filter(None, self.diagrams)
+            for part in diagram.districts(diagram.names)
+            if part.latents or not effects.isdisjoint(part.names)
+        }
 
     def _usable_part(self, diagram: Diagram) -> Diagram:
         """Other variables can tighten a range, unless they rest on a column without true states."""
@@ -177,12 +188,26 @@ class Question:
         first, *others = filter(None, self.diagrams)
         return {name for own in others for name, _ in set(own.families) ^ set(first.families)}
 
-    def member_ranges(self, is_thorough: bool = True) -> list[MemberRange]:
+    def member_ranges(
+        self, is_thorough: bool = True, notes: list[str] | None = None
+    ) -> list[MemberRange]:
         """Past the deadline a member gets no programs, and past a second one it is not examined."""
         deadline, last = Deadline(self.config.seconds), Deadline(1 + 1.5 * self.config.seconds)
         tables, found = self.tables(deadline, is_thorough), list[MemberRange]()
+        undefined = list[QueryError]()
         for diagram in self.diagrams:
             if last.has_passed:
-                return [*found, self.member_range(None, tables)]
-            found.append(self.member_range(diagram, tables))
+                found.append(self.member_range(None, tables))
+                break
+            try:
+                found.append(self.member_range(diagram, tables))
+            except QueryError as error:
+                undefined.append(error)
+        if not found:
+            raise undefined[0]
+        if undefined and notes is not None:
+            notes.append(
+                f"The range leaves out {len(undefined)} of the members, in which the query has no "
+                "value because its conditions or its denominator are zero."
+            )
         return found

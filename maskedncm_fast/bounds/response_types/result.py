@@ -146,9 +146,9 @@ class ResponseTypeBounds(Bounds):
         if self.formula:
             is_short = len(self.formula) <= _MOST_FORMULA_PRINTED
             lines.append(f"  identified: {self.formula if is_short else 'see `formula`'}")
-        elif self.sharp:
+        elif self.fitted and self.sharp:
             lines.append("  sharp: each end is reached by a model that fits")
-        else:
+        elif self.fitted:
             reached = (
                 f"models reach {readable_range(self.inner)}" if self.inner else "no model was found"
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..._core.errors import InputError
+from ..._core.errors import InputError, warn
 from ...inference.query_text import as_query
 from ...kernels.choice import choose_run
 from ..result import Bounds
@@ -28,20 +28,39 @@ def tipping_point(result: Bounds) -> float:
         members = _members(question, factor)
         return min(own.lower for own in members) <= null <= max(own.upper for own in members)
 
-    return _least_factor(loses_sign, least_fitting_factor(question, _ACCEPTED_DEVIANCE), 1e-7)
+    factor = _least_factor(loses_sign, least_fitting_factor(question, _ACCEPTED_DEVIANCE), 1e-7)
+    if 1 < factor < math.inf and (least := least_fitting_factor(question)) > 1.002:
+        warn(
+            f"No model with `confounding` under {least:.3g} gives exactly these counts. Where "
+            "chance is the reason, ranges come out too narrow, so the true tipping point may be "
+            f"much lower. {instrument_advice(question)}".strip()
+        )
+    return factor
+
+
+def instrument_advice(question: Question) -> str:
+    """Names the arrows whose absence lets the counts restrict `confounding`, if there are any."""
+    arrows = {
+        f"{parent} -> {name}"
+        for diagram in filter(None, question.diagrams)
+        for name in diagram.district([str(question.treatment)]).names
+        for parent in diagram.parents.get(str(question.treatment), ())
+        if name in question.query.observed and parent not in (name, *diagram.parents[name])
+    }
+    advice = (
+        f"To adjust for the treatment's causes in the usual way, add {', '.join(sorted(arrows))}."
+    )
+    return advice if arrows else ""
 
 
 def least_fitting_factor(question: Question, allowance: float = 1e-6) -> float:
     """The least `confounding` whose deviance is within `allowance` of that with no limit."""
+    most = _deviance(question, _GREATEST_FACTOR) + allowance
+    return _least_factor(lambda factor: _deviance(question, factor) <= most, 1.0, 1e-3)
 
-    def deviance(factor: float) -> float:
-        return min(own.deviance for own in _members(question, factor))
 
-    def fits(factor: float) -> bool:
-        return deviance(factor) <= unlimited + allowance
-
-    unlimited = deviance(_GREATEST_FACTOR)
-    return _least_factor(fits, 1.0, 1e-3)
+def _deviance(question: Question, factor: float) -> float:
+    return min(own.deviance for own in _members(question, factor))
 
 
 def _members(question: Question, factor: float) -> list[MemberRange]:
