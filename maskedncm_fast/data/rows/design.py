@@ -42,7 +42,8 @@ def frequencies(values: pd.Series) -> np.ndarray:
         raise DataError(
             f"{what} holds {_first(values, is_fraction)}. Fractional weights are refused as "
             "frequencies, since they would misstate the sample size. Give the whole number of "
-            "times that each row was seen, or pass a survey's weights as `sampling_weights`."
+            "times that each row was seen. A survey's weights go in `sampling_weights`, which "
+            "every job but `discover` takes."
         )
     if counts.sum() >= 2**53:
         raise DataError(f"{what} adds up to 2**53 or more, which cannot be counted exactly.")
