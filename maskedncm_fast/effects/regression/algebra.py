@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, cho_solve, cholesky, lapack
 
+_THIN = 4  # rows or columns
+
 
 def product(a: np.ndarray, b: np.ndarray, device: str) -> np.ndarray:
     if not (a.size and b.size):
         return a @ b
     if device != "cpu":
         return (_on(device, a) @ _on(device, b)).cpu().numpy()
+    # A thin product would only wake BLAS's threads, which then spin against the kernels'.
+    if b.shape[1] <= _THIN:
+        return np.einsum("ik,jk->ij", a, np.ascontiguousarray(b.T))
+    if len(a) <= _THIN:
+        return np.einsum("ik,kj->ij", a, b)
     # BLAS reads by columns, so this is the transpose of b'a', and nothing needs copying.
     (left, turn_left), (right, turn_right) = (
         (matrix, True) if matrix.flags.f_contiguous else (matrix.T, False) for matrix in (b, a)
