@@ -29,7 +29,7 @@ def bench_csv(benchmark, tmp_path, kind, labels):
     codes = write(path, labels, ROWS)
     np.testing.assert_array_equal(read(path).codes, codes)
     own, others = harness.interleave(
-        benchmark, lambda: read(path), {"pyarrow": lambda: pyarrow.csv.read_csv(path)}, rounds=3
+        benchmark, lambda: read(path), {"pyarrow": lambda: pyarrow.csv.read_csv(path)}, rounds=7
     )
     harness.report(
         f"Time to read and encode a CSV of 10^6 x 48 {kind}, over pyarrow's to read it",

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-PIN = "6dccbbd"
+PIN = "10981da"
 # A workload that was made slower on purpose is compared with the commit that did so.
 PIN_BY_WORKLOAD = {}
 
