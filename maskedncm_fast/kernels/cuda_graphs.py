@@ -63,6 +63,9 @@ class ReplayedStep:
             ):
                 self._step()
         except RuntimeError as error:
+            # The capture's gradients were never computed, and a plain step would add to them.
+            for tensor in self._state():
+                tensor.grad = None
             self._give_up(str(error).partition("\n")[0].rstrip("."))
         else:
             self._graph = graph

@@ -113,3 +113,22 @@ def test_a_step_that_cannot_be_replayed_runs_plainly(card, fault, reason):
                 number.fill_(count)
                 replayed()
         assert total.tolist() == [55, 55] and len(caught) == 1
+
+
+def test_a_capture_that_fails_after_the_backward_pass_leaves_no_gradient_behind():
+    with pretend_card():
+        weight, calls = torch.zeros(2, device="cuda", requires_grad=True), []
+
+        def step():
+            weight.dot(torch.ones_like(weight)).backward()
+            calls.append(None)
+            if len(calls) == cuda_graphs.PLAIN_STEPS + 1:
+                raise torch.OutOfMemoryError("out of memory")
+            weight.detach().add_(weight.grad)
+            weight.grad = None
+
+        replayed = ReplayedStep(step, lambda: [weight], "cuda")
+        with pytest.warns(mf.MaskedNCMWarning, match="CUDA graph.*out of memory"):
+            for _ in range(10):
+                replayed()
+        assert weight.tolist() == [10, 10]
